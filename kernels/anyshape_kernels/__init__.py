@@ -1,0 +1,1 @@
+"""Ops, their compiler and the runtime. Nothing here knows HTTP."""

@@ -1,0 +1,1 @@
+"""Passes from a primitive graph to loops over buffers. They know no target."""

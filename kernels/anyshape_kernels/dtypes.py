@@ -1,0 +1,24 @@
+"""The ten element types."""
+
+from typing import Literal, get_args
+
+import ml_dtypes
+import numpy as np
+
+DType = Literal["bool", "int8", "uint8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"]
+
+ALL: tuple[DType, ...] = get_args(DType)
+INTEGERS: tuple[DType, ...] = ("int8", "uint8", "int16", "int32", "int64")
+INDICES: tuple[DType, ...] = ("int32", "int64")
+HALVES: tuple[DType, ...] = ("float16", "bfloat16")
+FLOATS: tuple[DType, ...] = (*HALVES, "float32", "float64")
+NUMBERS: tuple[DType, ...] = (*INTEGERS, *FLOATS)
+
+NUMPY: dict[DType, np.dtype] = {name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in ALL}
+FROM_NUMPY: dict[np.dtype, DType] = {dtype: name for name, dtype in NUMPY.items()}
+ITEMSIZE: dict[DType, int] = {name: dtype.itemsize for name, dtype in NUMPY.items()}
+
+
+def widened(dtype: DType) -> DType:
+    """The type that arithmetic on `dtype` is done in."""
+    return "float32" if dtype in HALVES else dtype

@@ -1,0 +1,67 @@
+"""The primitive graph: what tracing an op function leaves behind."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from anyshape_kernels.tensor import Spec
+
+if TYPE_CHECKING:
+    from anyshape_kernels.value import Value
+
+
+@dataclass(frozen=True, eq=False)
+class Primitive:
+    """One kind of node. It trusts its inputs: ops validate."""
+
+    name: str
+    # (*inputs, **params) -> the Spec of the output, or a list of them
+    spec: Callable[..., Spec | list[Spec]]
+    # (node, *output gradients) -> a gradient or None for each input
+    gradient: Callable[..., Sequence[Value | None]] | None = None
+
+
+class Origin(NamedTuple):
+    """The call that a node was traced for, as its caller would name it."""
+
+    op: str
+    node: str | None
+
+
+class Node:
+    __slots__ = ("inputs", "origin", "outputs", "params", "primitive")
+    outputs: tuple[Value, ...]
+
+    def __init__(self, primitive: Primitive, inputs: tuple[Value, ...], params: dict[str, Any], origin: Origin):
+        self.primitive, self.inputs, self.params, self.origin = primitive, inputs, params, origin
+
+
+class Trace:
+    """Collects nodes in the order they were made. An equal node is made only once."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[tuple[Any, ...], Node] = {}
+        self.origin = Origin("", None)
+
+    def __enter__(self) -> Trace:
+        self._token = current_trace.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        current_trace.reset(self._token)
+
+    def live(self, outputs: Iterable[Value], inputs_of: Callable[[Node], Iterable[Value]]) -> list[Node]:
+        """The nodes that `outputs` depend on, each after its inputs."""
+        needed = {value.node for value in outputs}
+        order = []
+        for node in reversed(self.nodes.values()):
+            if node in needed:
+                order.append(node)
+                needed.update(value.node for value in inputs_of(node))
+        return order[::-1]
+
+
+current_trace: ContextVar[Trace] = ContextVar("trace")

@@ -1,0 +1,39 @@
+"""What a caller asks for: op calls wired by name. A single op is a program of one call."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from anyshape_kernels.tensor import Spec, Tensor
+from anyshape_kernels.untyped import Untyped
+
+Number = bool | int | float
+# A name (of an input, an earlier call, or one of its results: "top.values", "parts.0"), a bare number, or a list.
+Argument = str | Number | list["Argument"]
+# Inputs are flat: the items of a list "x" are "x.0", "x.1", and the name "x" stands for all of them.
+Inputs = Mapping[str, Tensor | Spec | Untyped]
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str | None
+    op: str
+    inputs: Mapping[str, Argument]
+    attrs: Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """Plans are cached by this object's identity, so callers keep it and use it again."""
+
+    calls: tuple[Call, ...]
+    # None gives the results of the only call, under the op's own output names.
+    outputs: tuple[str, ...] | None = None
+    # Optional declarations of inputs. Dimensions are integers, -1, or expressions whose names attributes may use.
+    declared: Mapping[str, tuple[str | None, tuple[int | str, ...] | None]] = field(default_factory=dict)
+
+    @staticmethod
+    def of_op(op: str, inputs: Mapping[str, Argument], attrs: Mapping[str, Any]) -> Program:
+        return Program((Call(None, op, inputs, attrs),))

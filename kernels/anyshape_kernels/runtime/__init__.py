@@ -1,0 +1,1 @@
+"""Buffers, plans and the engine that runs them."""

@@ -1,0 +1,1 @@
+"""Tensor ops as a service."""
