@@ -1,0 +1,85 @@
+"""Conversions between all dtypes, each with at most one rounding."""
+
+from __future__ import annotations
+
+from llvmlite import ir
+
+from anyshape_kernels.cpu.lanes.features import F16C
+from anyshape_kernels.cpu.lanes.vector import ELEMENTS, Vec, at_most, builder, llvm_type, select
+
+
+def cast(v: Vec, dtype: str) -> Vec:
+    kind = ELEMENTS[dtype].kind
+    if v.dtype == dtype:
+        return v
+    if v.kind == "half":
+        return cast(_from_float16(v) if v.dtype == "float16" else _from_bfloat16(v), dtype)
+    if kind == "half":
+        return (_to_float16 if dtype == "float16" else _to_bfloat16)(_to_odd_float32(v)).view(dtype)
+    if kind == "bool":
+        return v.ne(0)
+    return _saturate(v, dtype) if v.kind == "float" and kind != "float" else v.to(dtype)
+
+
+def reinterpret(v: Vec, dtype: str) -> Vec:
+    """The same bits as another dtype; the lane count follows from the widths."""
+    return v.view(dtype)
+
+
+def _saturate(x: Vec, dtype: str) -> Vec:
+    """Written out because LLVM converts lane by lane for `llvm.fptosi.sat`."""
+    lowest, highest = ELEMENTS[dtype].limits
+    wide = dtype if ELEMENTS[dtype].bits >= 32 else "int32"
+    whole = select(x.is_nan, 0, select(x > lowest, x, lowest)).to(wide)
+    return select(x >= highest + 1, highest, whole).to(dtype)
+
+
+def _to_odd_float32(v: Vec) -> Vec:
+    """Truncates and sets the last bit if that lost anything, so that a later, coarser rounding is as good as direct."""
+    if v.dtype == "float32" or v.bits <= 16:
+        return v.to("float32")
+    if v.kind != "float" and v.bits == 64:
+        odd = (v | (v & 0x7FF) + 0x7FF) & ~0x7FF
+        v = select(abs(v.to("float64")) < 2.0**53, v, odd)
+    exact = v.to("float64")
+    nearest = exact.to("float32")
+    back = nearest.to("float64")
+    truncated = nearest.as_uint() - (abs(back) > abs(exact)).to("uint32")
+    return (truncated | back.ne(exact).to("uint32")).view("float32")
+
+
+def _from_bfloat16(v: Vec) -> Vec:
+    return (v.as_uint().to("uint32") << 16).view("float32")
+
+
+def _to_bfloat16(x: Vec) -> Vec:
+    bits = x.as_uint()
+    rounded = select(x.is_nan, bits | 0x40_0000, bits + 0x7FFF + (bits >> 16 & 1))
+    return (rounded >> 16).to("uint16")
+
+
+def _half_type(n: int) -> ir.Type:
+    return ir.VectorType(ir.HalfType(), n) if n else ir.HalfType()
+
+
+# Without F16C, LLVM converts `half` by calling a library that the JIT does not have.
+def _from_float16(v: Vec) -> Vec:
+    if F16C:
+        return Vec(builder().fpext(builder().bitcast(v.value, _half_type(v.n)), llvm_type("float32", v.n)), "float32")
+    bits = v.as_uint().to("int32")
+    size = bits & 0x7FFF
+    normal = (size << 13) + select(size >= 0x7C00, size.like(255 - 31 << 23), 127 - 15 << 23)
+    subnormal = (size.to("float32") * 2.0**-24).as_int()
+    return (select(size < 0x400, subnormal, normal) | (bits ^ size) << 16).view("float32")
+
+
+def _to_float16(x: Vec) -> Vec:
+    if F16C:
+        return Vec(builder().bitcast(builder().fptrunc(x.value, _half_type(x.n)), llvm_type("uint16", x.n)), "uint16")
+    size = at_most(abs(x), 65536.0)
+    bits = size.as_int()
+    normal = bits - (127 - 15 << 23) + 0xFFF + (bits >> 13 & 1) >> 13
+    # Adding 0.5 leaves a last place worth 2^-24, that of a float16 subnormal.
+    subnormal = (size + 0.5).as_int() - size.like(0.5).as_int()
+    magnitude = select(x.is_nan, 0x7E00, select(size < 2.0**-14, subnormal, normal))
+    return (magnitude | x.as_int() >> 16 & 0x8000).to("uint16")

@@ -1,0 +1,17 @@
+"""What the CPU that Numba compiles for can do. Guessing too little is only slow, so unlisted features count as absent."""
+
+import platform
+
+from numba.core import codegen, config
+
+_LISTED = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_FEATURES = {feature[1:] for feature in _LISTED.split(",") if feature.startswith("+")}
+_ARM64 = platform.machine().lower() in ("aarch64", "arm64")
+
+AVX2 = "avx2" in _FEATURES
+AVX512 = {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= _FEATURES
+F16C = AVX2 and "f16c" in _FEATURES
+FMA = _ARM64 or (AVX2 and "fma" in _FEATURES)
+
+REGISTER_BYTES = 64 if AVX512 else 32 if AVX2 else 16
+REGISTERS = 32 if AVX512 or _ARM64 else 16

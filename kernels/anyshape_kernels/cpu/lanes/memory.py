@@ -1,0 +1,213 @@
+"""Loads and stores. Addresses need only an element's alignment, and memory past `count` lanes is never touched."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from anyshape_kernels.cpu.lanes.across import by_count, leading
+from anyshape_kernels.cpu.lanes.arithmetic import COMBINE
+from anyshape_kernels.cpu.lanes.binding import Word
+from anyshape_kernels.cpu.lanes.features import AVX2, AVX512
+from anyshape_kernels.cpu.lanes.vector import (
+    ELEMENTS,
+    SCALAR,
+    Vec,
+    at_most,
+    branch,
+    builder,
+    call,
+    constant,
+    each_lane,
+    llvm_type,
+    select,
+)
+
+_INT32 = ir.IntType(32)
+_BYTES = ir.IntType(8).as_pointer()
+
+
+def _size(dtype: str) -> int:
+    return max(ELEMENTS[dtype].bits // 8, 1)
+
+
+def _has_masks(dtype: str) -> bool:
+    return AVX512 or (AVX2 and _size(dtype) >= 4)
+
+
+def _pointer(address: Word, dtype: str = "uint8", n: int = SCALAR) -> ir.Value:
+    return builder().inttoptr(address.value, llvm_type(dtype, n).as_pointer())
+
+
+def _read(address: Word, dtype: str, n: int = SCALAR) -> Vec:
+    return Vec(builder().load(_pointer(address, dtype, n), align=_size(dtype)), dtype)
+
+
+def _write(address: Word, v: Vec) -> None:
+    builder().store(v.value, _pointer(address, v.dtype, v.n), align=_size(v.dtype))
+
+
+def _spill(v: Vec) -> Word:
+    """The address of a copy on the stack."""
+    slot = cgutils.alloca_once(builder(), v.value.type)
+    builder().store(v.value, slot)
+    return Vec(builder().ptrtoint(slot, ir.IntType(64)), "int64")
+
+
+def _copy(target: Word, source: Word, nbytes: Word) -> None:
+    cgutils.raw_memcpy(builder(), _pointer(target), _pointer(source), nbytes.value, 1)
+
+
+def _decoded(dtype: str, read: Callable[[str], Vec]) -> Vec:
+    return read("uint8").ne(0) if dtype == "bool" else read(dtype)
+
+
+def _encoded(v: Vec) -> Vec:
+    return v.to("uint8") if v.dtype == "bool" else v
+
+
+def load(address: Word, dtype: str, n: int, count: Word | None = None) -> Vec:
+    """Lanes past `count` are 0."""
+    if dtype == "bool":
+        return load(address, "uint8", n, count).ne(0)
+
+    def partial(some: Word) -> Vec:
+        zeros = constant(0, dtype, n)
+        if _has_masks(dtype):
+            arguments = _pointer(address), _INT32(_size(dtype)), leading(some, n, zeros.bits).value, zeros.value
+            return Vec(call(f"llvm.masked.load.{zeros.suffix}.p0", zeros.value.type, *arguments), dtype)
+        slot = _spill(zeros)
+        _copy(slot, address, some * _size(dtype))
+        return _read(slot, dtype, n)
+
+    return by_count(count, n, partial, lambda: _read(address, dtype, n))
+
+
+def store(address: Word, v: Vec, count: Word | None = None) -> None:
+    v = _encoded(v)
+
+    def partial(some: Word) -> None:
+        if _has_masks(v.dtype):
+            arguments = v.value, _pointer(address), _INT32(_size(v.dtype)), leading(some, v.n, v.bits).value
+            call(f"llvm.masked.store.{v.suffix}.p0", ir.VoidType(), *arguments)
+        else:
+            _copy(address, _spill(v), some * _size(v.dtype))
+
+    by_count(count, v.n, partial, lambda: _write(address, v))
+
+
+def load_splat(address: Word, dtype: str, n: int) -> Vec:
+    return _decoded(dtype, lambda stored: _read(address, stored)).broadcast(n)
+
+
+def _collect(address_of: Callable[[Word], Word], dtype: str, n: int, count: Word) -> Vec:
+    slot = _spill(constant(0, dtype, n))
+    each_lane(count, lambda lane: _write(slot + lane * _size(dtype), _read(address_of(lane), dtype)))
+    return _read(slot, dtype, n)
+
+
+def _distribute(address_of: Callable[[Word], Word], v: Vec, count: Word, combine: str = "") -> None:
+    stored = _encoded(v).dtype
+    slot = _spill(_encoded(v))
+
+    def put(lane: Word) -> None:
+        address, value = address_of(lane), _read(slot + lane * _size(stored), stored)
+        if combine:
+            present = _decoded(v.dtype, lambda dtype: _read(address, dtype))
+            value = _encoded(COMBINE[combine](present, value.to(v.dtype)))
+        _write(address, value)
+
+    each_lane(count, put)
+
+
+def load_strided(address: Word, stride: Word, dtype: str, n: int, count: Word | None = None) -> Vec:
+    """`stride` counts bytes."""
+    if dtype == "bool":
+        return load_strided(address, stride, "uint8", n, count).ne(0)
+
+    def full() -> Vec:
+        v = constant(0, dtype, n)
+        for lane in range(n):
+            v = v.insert(lane, _read(address + stride * lane, dtype))
+        return v
+
+    return by_count(count, n, lambda some: _collect(lambda lane: address + stride * lane, dtype, n, some), full)
+
+
+def store_strided(address: Word, stride: Word, v: Vec, count: Word | None = None) -> None:
+    v = _encoded(v)
+
+    def full() -> None:
+        for lane in range(v.n):
+            _write(address + stride * lane, v[lane])
+
+    by_count(count, v.n, lambda some: _distribute(lambda lane: address + stride * lane, v, some), full)
+
+
+def _lane_of(addresses: Vec) -> Callable[[Word], Word]:
+    slot = _spill(addresses)
+    return lambda lane: _read(slot + lane * 8, "int64")
+
+
+def gather(addresses: Vec, dtype: str, count: Word | None = None) -> Vec:
+    if dtype == "bool":
+        return gather(addresses, "uint8", count).ne(0)
+    n = addresses.n
+
+    def masked(mask: Vec) -> Vec:
+        zeros = constant(0, dtype, n)
+        pointers = builder().inttoptr(addresses.value, ir.VectorType(_BYTES, n))
+        arguments = pointers, _INT32(_size(dtype)), mask.value, zeros.value
+        return Vec(call(f"llvm.masked.gather.{zeros.suffix}.v{n}p0", zeros.value.type, *arguments), dtype)
+
+    def partial(some: Word) -> Vec:
+        if AVX512 and _size(dtype) >= 4:
+            return masked(leading(some, n, 32))
+        return _collect(_lane_of(addresses), dtype, n, some)
+
+    return by_count(count, n, partial, lambda: masked(constant(True, "bool", n)))
+
+
+def scatter(addresses: Vec, v: Vec, count: Word, combine: str = "") -> None:
+    """Lane by lane and in order, so that repeated addresses see one another's writes."""
+    _distribute(_lane_of(addresses), v, at_most(count, v.n), combine)
+
+
+def prefetch(address: Word) -> None:
+    for_reading, into_every_cache, as_data = _INT32(0), _INT32(3), _INT32(1)
+    call("llvm.prefetch.p0", ir.VoidType(), _pointer(address), for_reading, into_every_cache, as_data)
+
+
+def report(status: Word, fault: Word, offender: Word) -> None:
+    """Fills the status with 1 + `fault` and the offender, unless another failure got there first."""
+    swap = builder().cmpxchg(_pointer(status, "int64"), fault.like(0).value, (fault + 1).value, "monotonic")
+    won = Vec(builder().extract_value(swap, 1), "bool")
+    branch(won, lambda: _write(status + 8, offender), lambda: None)
+
+
+def check(v: Vec, ok: Vec, count: Word, status: Word, fault: Word) -> Vec:
+    """v where ok, else 0. Reports the first of the `count` lanes that is not ok."""
+
+    def fail() -> None:
+        bad = ~ok
+        mask = builder().bitcast(bad.value, ir.IntType(v.n))
+        lane = Vec(builder().zext(builder().cttz(mask, ir.IntType(1)(0)), ir.IntType(64)), "int64")
+        branch(lane < count, lambda: report(status, fault, v[lane].to("int64")), lambda: None)
+
+    branch((~ok).any(), fail, lambda: None)
+    return select(ok, v, 0)
+
+
+def through_libm(name: str, *operands: Vec) -> Vec:
+    """Calls the C library's double function on each lane."""
+    model = operands[0]
+    slots = [_spill(operand.to("float64")) for operand in operands]
+
+    def visit(lane: Word) -> None:
+        arguments = [_read(slot + lane * 8, "float64").value for slot in slots]
+        _write(slots[0] + lane * 8, Vec(call(name, ir.DoubleType(), *arguments), "float64"))
+
+    each_lane(constant(model.n, "int64", SCALAR), visit)
+    return _read(slots[0], "float64", model.n).to(model.dtype)
