@@ -1,0 +1,53 @@
+"""What the service raises, beside the errors of the engine."""
+
+from anyshape_kernels.errors import AnyshapeError, Busy, Invalid, TooLarge
+
+
+class Malformed(AnyshapeError):
+    """The body is not the JSON or safetensors that the route reads."""
+
+    code = "malformed_body"
+
+
+class Unauthorized(AnyshapeError):
+    code = "unauthorized"
+
+
+class Forbidden(AnyshapeError):
+    code = "forbidden"
+
+
+class NotFound(AnyshapeError):
+    code = "not_found"
+
+
+class UnknownTensor(NotFound):
+    code = "unknown_tensor"
+
+
+class UnknownGraph(NotFound):
+    code = "unknown_graph"
+
+
+class MethodNotAllowed(AnyshapeError):
+    code = "method_not_allowed"
+
+
+class Stalled(AnyshapeError):
+    code = "stalled"
+
+
+class UnsupportedDType(Invalid):
+    code = "unsupported_dtype"
+
+
+class TooSlow(TooLarge):
+    code = "run_time_exceeded"
+
+
+class NotReady(Busy):
+    code = "not_ready"
+
+
+class StoreFull(AnyshapeError):
+    code = "store_full"

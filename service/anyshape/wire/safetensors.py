@@ -1,0 +1,160 @@
+"""The safetensors layout: an 8-byte header length, a JSON header, then the tensors' bytes with no gaps.
+
+The safetensors package copies every tensor, and cannot read bfloat16 from memory. This codec copies nothing, and needs
+only NumPy and ml_dtypes.
+"""
+
+import json
+import math
+import reprlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anyshape.errors import Malformed, UnsupportedDType
+from anyshape_kernels.dtypes import FROM_NUMPY, ITEMSIZE, NUMPY, DType
+from anyshape_kernels.errors import Invalid, TooLarge
+
+PREFIX_BYTES = 8
+HEADER_LIMIT = 64 << 20
+# Small enough to stay in cache while the HTTP layer handles it. One write of over 2 GiB would fail outright.
+SLICE_BYTES = 1 << 20
+
+CODES: dict[DType, str] = {
+    "bool": "BOOL",
+    "int8": "I8",
+    "uint8": "U8",
+    "int16": "I16",
+    "int32": "I32",
+    "int64": "I64",
+    "float16": "F16",
+    "bfloat16": "BF16",
+    "float32": "F32",
+    "float64": "F64",
+}
+_DTYPES = {code: dtype for dtype, code in CODES.items()}
+_METADATA = "__metadata__"
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+Piece = bytes | memoryview
+
+
+class Entry(NamedTuple):
+    """One tensor, which begins `start` bytes after the header."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    start: int
+    nbytes: int
+
+
+class Header(NamedTuple):
+    entries: dict[str, Entry]  # in the order of their data
+    metadata: dict[str, str]
+    data_bytes: int
+
+    def check_length(self, found: int) -> None:
+        if found != self.data_bytes:
+            raise Malformed(f"the safetensors header describes {self.data_bytes} bytes of data, and {found} follow it")
+
+
+def header_length(prefix: Piece, total: int | None) -> int:
+    """Reads the first eight bytes of a file of `total` bytes, if that is known."""
+    length = int.from_bytes(prefix, "little")
+    if len(prefix) < PREFIX_BYTES or length > (1 << 32 if total is None else total - PREFIX_BYTES):
+        found = f"it begins {bytes(prefix)!r}, which is not the length of a header within it"
+        raise Malformed(f"this is not a whole safetensors file: {found if prefix else 'it is empty'}")
+    if length > HEADER_LIMIT:
+        raise TooLarge(f"the safetensors header has {length} bytes, and the limit is {HEADER_LIMIT}")
+    return length
+
+
+def parse_header(text: Piece) -> Header:
+    try:
+        fields = json.loads(str(text, "utf-8"))
+    except (ValueError, RecursionError) as error:
+        raise Malformed(f"the safetensors header is not JSON: {error}") from None
+    if not isinstance(fields, dict):
+        raise Malformed(f"the safetensors header must be a JSON object, not {reprlib.repr(fields)}")
+    metadata = fields.pop(_METADATA, None) or {}
+    if not isinstance(metadata, dict) or not all(isinstance(value, str) for value in metadata.values()):
+        raise Malformed(f"{_METADATA} must map names to strings, not {reprlib.repr(metadata)}")
+
+    entries = [(name, _parse_entry(name, field)) for name, field in fields.items()]
+    entries.sort(key=lambda item: (item[1].start, item[1].nbytes))
+    end = 0
+    for name, entry in entries:
+        if entry.start != end:
+            raise Malformed(f"tensor {reprlib.repr(name)} begins at byte {entry.start}, but the last one ends at {end}")
+        end += entry.nbytes
+    return Header(dict(entries), metadata, end)
+
+
+def _parse_entry(name: str, field: Any) -> Entry:
+    match field:
+        case {"dtype": str(code), "shape": list(shape), "data_offsets": [start, end]} if name.isprintable() and all(
+            type(number) is int and 0 <= number < 1 << 63 for number in (start, end, *shape)
+        ):
+            pass
+        case _:
+            needs = "a printable name, a dtype, a shape and two data_offsets"
+            raise Malformed(f"tensor {reprlib.repr(name)} needs {needs}, and has {reprlib.repr(field)}")
+    if code not in _DTYPES:
+        message = f"tensor {reprlib.repr(name)} has dtype {reprlib.repr(code)}, which is not among {', '.join(_DTYPES)}"
+        raise UnsupportedDType(message, field=name)
+    dtype = _DTYPES[code]
+    # The rank is checked first because a product of a million large numbers takes minutes.
+    if len(shape) > 64 or math.prod(shape) * ITEMSIZE[dtype] != end - start:
+        found = f"{dtype} {reprlib.repr(shape)}"
+        raise Malformed(f"tensor {reprlib.repr(name)} is {found}, which does not fill its bytes {start} to {end}")
+    return Entry(dtype, tuple(shape), start, end - start)
+
+
+def unpack(body: Any) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """The arrays of a whole file in any buffer, as views of it, and its metadata."""
+    view = memoryview(body)
+    start = PREFIX_BYTES + header_length(view[:PREFIX_BYTES], len(view))
+    header = parse_header(view[PREFIX_BYTES:start])
+    header.check_length(len(view) - start)
+    data = np.frombuffer(view, np.uint8)[start:]
+    arrays = {
+        name: data[entry.start : entry.start + entry.nbytes].view(NUMPY[entry.dtype]).reshape(entry.shape)
+        for name, entry in header.entries.items()
+    }
+    return arrays, header.metadata
+
+
+def pack(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, str] | None = None) -> list[Piece]:
+    """The pieces of a file. They are views of the arrays, except where an array is strided."""
+    tensors = {}
+    for name, array in arrays.items():
+        if array.dtype not in FROM_NUMPY:
+            raise UnsupportedDType(f"{name} has dtype {array.dtype}, which is not among {', '.join(CODES)}", field=name)
+        tensors[name] = (FROM_NUMPY[array.dtype], array.shape, array.ravel().view(np.uint8).data)
+    return pack_bytes(tensors, metadata)
+
+
+def pack_bytes(
+    tensors: Mapping[str, tuple[DType, tuple[int, ...], Piece]], metadata: Mapping[str, str] | None = None
+) -> list[Piece]:
+    """As `pack`, from each tensor's dtype, shape and bytes."""
+    if _METADATA in tensors:
+        raise Invalid(f"a tensor in a safetensors file cannot be named {_METADATA}")
+    fields: dict[str, Any] = {_METADATA: metadata} if metadata else {}
+    pieces, end = [], 0
+    # Wide elements first, after a padded header: then every tensor is aligned, as JavaScript's typed arrays need.
+    for name, (dtype, shape, data) in sorted(tensors.items(), key=lambda item: -ITEMSIZE[item[1][0]]):
+        fields[name] = {"dtype": CODES[dtype], "shape": shape, "data_offsets": (end, end + len(data))}
+        pieces.append(data)
+        end += len(data)
+    text = _to_json(fields).encode()
+    text += b" " * (-(PREFIX_BYTES + len(text)) % 64)
+    return [len(text).to_bytes(PREFIX_BYTES, "little") + text, *pieces]
+
+
+def slices(pieces: Iterable[Piece]) -> Iterator[memoryview]:
+    """The same bytes in parts fit for one write each, none of them empty."""
+    for piece in map(memoryview, pieces):
+        for start in range(0, len(piece), SLICE_BYTES):
+            yield piece[start : start + SLICE_BYTES]
