@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from anyshape_kernels.compiler.body import Word
 from anyshape_kernels.compiler.loops import Buffer, Fault
 from anyshape_kernels.dims import Dim
 from anyshape_kernels.tensor import Shape
@@ -20,6 +21,9 @@ OPERANDS, OPERAND_WORDS = 7, 3
 
 # The status, which the first failed check fills: 1 + the index of its fault in the step, and the offending value.
 FAULT, OFFENDER = range(2)
+
+# As an operand's buffer: the bytes of the thread's scratch, where every tile starts at the same place.
+OWN_SCRATCH = Buffer("uint8", 0)
 
 
 class Operand(NamedTuple):
@@ -38,7 +42,7 @@ class Step:
     shape: Shape
     tile: tuple[Dim, Dim]
     operands: tuple[Operand, ...]
-    params: Shape = ()
+    params: tuple[Word, ...] = ()
     # Roughly the bytes that the whole step moves, or work of like duration. Small steps stay on the caller's thread.
     cost: Dim = 0
     # Bytes at frame[SCRATCH] for each thread, aligned to 64 and holding whatever the last tile left.
@@ -47,4 +51,4 @@ class Step:
 
     @property
     def buffers(self) -> list[Buffer]:
-        return [operand.buffer for operand in self.operands if operand.buffer]
+        return [operand.buffer for operand in self.operands if operand.buffer and operand.buffer is not OWN_SCRATCH]

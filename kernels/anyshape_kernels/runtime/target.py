@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from anyshape_kernels.compiler.body import Word
 from anyshape_kernels.compiler.loops import Buffer, Fault, Work
 from anyshape_kernels.dims import Dim
 from anyshape_kernels.runtime.memory import Pool
@@ -22,6 +23,10 @@ class Step(Protocol):
     @property
     def buffers(self) -> Sequence[Buffer]:
         """All that it reads or writes, temporaries of its own included."""
+
+    @property
+    def cost(self) -> Dim:
+        """Roughly the bytes that it moves, or work of like duration."""
 
 
 class Failure(NamedTuple):
@@ -43,8 +48,8 @@ class Place(NamedTuple):
     offset: Dim
 
 
-# Takes a list of dimensions once, and gives a quick function from a plan's sizes to their int64 values.
-Evaluator = Callable[[Sequence[Dim]], Callable[[Sequence[int]], np.ndarray]]
+# Takes a list of words once, and gives a quick function from a plan's sizes to their int64 values.
+Evaluator = Callable[[Sequence[Word]], Callable[[Sequence[int]], np.ndarray]]
 
 
 class Target(Protocol):

@@ -1,0 +1,414 @@
+"""Writes the source of a loop's kernel: one tile of rows and columns, with vector lanes along the columns.
+
+The loop's own axis is either the columns (`AlongRows`, which also serves loops that have none) or the rows
+(`DownColumns`). The same kernel can work on a long axis in parts: phase p runs pass p on each part and leaves
+partial totals, which later phases merge.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
+
+from anyshape_kernels.compiler.body import Stage, Word, constant_word, formula, stages, total_dtype, varying
+from anyshape_kernels.compiler.exprs import roots, walk
+from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Fault, Loop, Store
+from anyshape_kernels.cpu.lanes import REGISTER_BYTES
+from anyshape_kernels.cpu.step import COLUMNS, FIRST_COLUMN, FIRST_ROW, OPERAND_WORDS, OPERANDS, ROWS, STATUS
+from anyshape_kernels.dtypes import ITEMSIZE, DType
+
+# float32 lanes take this many additions before they are emptied into float64.
+ADDS_IN_A_BLOCK = 32
+ROWS_IN_A_BLOCK = 8
+
+
+class Temporary(NamedTuple):
+    """Memory that a kernel needs: a value for each point, for each column, or for each part of each total."""
+
+    per: Literal["point", "column", "part"]
+    dtype: DType
+    holds: Expr
+    role: str = ""
+
+
+Place = tuple[Buffer | None, Access] | Temporary
+
+
+class Writer:
+    """What the two forms share: operands, values and stores."""
+
+    part_start: int
+
+    def __init__(self, loop: Loop, axis: int):
+        self.exprs = walk(roots(loop.stores))
+        self.stages = stages(loop, axis, keep_costly=True)
+        self.wide = varying(loop, len(loop.shape) - 1)
+        self.reduces = len(self.stages) > 1
+        # Two registers' worth hides the latency of a running total.
+        sizes = [ITEMSIZE[expr.dtype] for expr in self.exprs if expr in self.wide] or [4]
+        self.lanes = 2 * REGISTER_BYTES // max(4, *sizes)
+        self.places: dict[Place, int] = {}
+        self.constants: list[tuple[Word, DType, int]] = []
+        self.faults: list[Fault] = []
+        self._names: dict[Expr, str] = {}
+        self._lines: list[str] = []
+        self._indent = 1
+        self.write()
+
+    def write(self) -> None:
+        raise NotImplementedError
+
+    @property
+    def source(self) -> str:
+        """Params: the constants, then the phase (-1 for all), the parts, their length, and the loop's columns."""
+        body = "\n".join(self._lines)
+        arguments = {"rows": f"frame[{ROWS}]", "columns": f"frame[{COLUMNS}]", "status": f"frame[{STATUS}]"}
+        word = OPERANDS
+        for number in self.places.values():
+            arguments |= {f"{name}{number}": f"frame[{word + k}]" for k, name in enumerate(("at", "down", "across"))}
+            word += OPERAND_WORDS
+        for number, (_, dtype, lanes) in enumerate(self.constants):
+            arguments[f"c{number}"] = f'from_bits(frame[{word}], "{dtype}", {lanes})'
+            word += 1
+        arguments |= {"phase": f"frame[{word}]", "parts": f"frame[{word + 1}]"}
+        arguments["part"] = f"frame[{self.part_start}] // frame[{word + 2}]"
+        arguments["width"] = f"frame[{word + 3}]"
+        used = set(re.findall(r"\w+", body))
+        head = "".join(f"    {name} = {value}\n" for name, value in arguments.items() if name in used)
+        functions = ", ".join(sorted(set(re.findall(r"(\w+)\(", head + body))))
+        return (
+            "from anyshape_kernels.cpu.jit import kernel\n"
+            f"from anyshape_kernels.cpu.lanes import {functions}\n\n\n"
+            f"@kernel\ndef kernel(frame):\n{head}{body}\n"
+        )
+
+    def line(self, text: str) -> None:
+        self._lines.append("    " * self._indent + text)
+
+    @contextmanager
+    def block(self, opening: str) -> Iterator[None]:
+        self.line(f"{opening}:")
+        self._indent += 1
+        yield
+        self._indent -= 1
+
+    @contextmanager
+    def counting(self, name: str, start: str | None, stop: str, step: int = 1) -> Iterator[None]:
+        # Numba compiles a while loop sooner than a range.
+        if start:
+            self.line(f"{name} = {start}")
+        with self.block(f"while {name} < {stop}"):
+            yield
+            self.line(f"{name} += {step}")
+
+    @contextmanager
+    def each_vector(self, start: str | None = "0", stop: str = "columns") -> Iterator[None]:
+        with self.counting("column", start, stop, self.lanes):
+            self.line("count = columns - column")
+            yield
+
+    def name(self, expr: Expr) -> str:
+        return self._names.setdefault(expr, f"v{len(self._names)}")
+
+    def width(self, expr: Expr) -> int:
+        """What is the same in every lane is computed in one."""
+        return self.lanes if expr in self.wide else 1
+
+    def use(self, expr: Expr, lanes: int) -> str:
+        if expr.kind == "constant":
+            self.constants.append((constant_word(expr), expr.dtype, lanes))
+            return f"c{len(self.constants) - 1}"
+        return self.name(expr) if self.width(expr) == lanes else f"resize({self.name(expr)}, {lanes})"
+
+    def number(self, place: Place) -> int:
+        return self.places.setdefault(place, len(self.places))
+
+    def row_start(self, place: Place, moves_down: bool) -> str:
+        number = self.number(place)
+        return f"at{number} + row * down{number}" if moves_down else f"at{number}"
+
+    def corner(self, buffer: Buffer | None, access: Access) -> tuple[str, str]:
+        """The address of the first lane, and the step from lane to lane."""
+        start = self.row_start((buffer, access), access.strides[-2] != 0)
+        stride, itemsize = access.strides[-1], ITEMSIZE[buffer.dtype] if buffer else 1
+        step = str(stride * itemsize) if stride in (0, 1, -1) else f"across{self.number((buffer, access))}"
+        return (start if stride == 0 else f"{start} + column * {step}"), step
+
+    def addresses(self, buffer: Buffer, access: Access, index: Expr | None) -> tuple[str, str | None]:
+        """A first address and a step where the lanes are evenly spaced, else an address for each lane and None."""
+        address, step = self.corner(buffer, access)
+        itemsize = ITEMSIZE[buffer.dtype]
+        if index is None:
+            return address, step
+        if index not in self.wide:
+            return f"{address} + first({self.use(index, 1)}) * {itemsize}", step
+        offsets = f'mul({self.name(index)}, splat({itemsize}, "int64", {self.lanes}))'
+        return f"add(ramp({address}, {step}, {self.lanes}), {offsets})", None
+
+    def read(self, dtype: DType, address: str, step: str | None) -> str:
+        if step is None:
+            return f'gather({address}, "{dtype}", count)'
+        if step == "0":
+            return f'load({address}, "{dtype}", 1)'
+        if step == str(ITEMSIZE[dtype]):
+            return f'load({address}, "{dtype}", {self.lanes}, count)'
+        return f'load_strided({address}, {step}, "{dtype}", {self.lanes}, count)'
+
+    def compute(self, expr: Expr) -> None:
+        lanes = self.width(expr)
+        if expr.kind == "apply":
+            text = formula(expr, [self.use(arg, lanes) for arg in expr.args])
+        elif expr.kind == "check":
+            self.faults.append(expr.detail)
+            value, ok = (self.use(arg, lanes) for arg in expr.args)
+            text = f"check({value}, {ok}, {'count' if lanes > 1 else 1}, status, {len(self.faults)})"
+        elif expr.kind == "scan":
+            text = self.scan(expr)
+        else:
+            assert expr.access
+            if expr.kind == "position":
+                text = "ramp({}, {}, {})".format(*self.corner(None, expr.access), lanes)
+            else:
+                text = self.read(expr.dtype, *self.addresses(expr.detail, expr.access, next(iter(expr.args), None)))
+        self.line(f"{self.name(expr)} = {text}")
+
+    def scan(self, expr: Expr) -> str:
+        raise NotImplementedError
+
+    def store(self, store: Store, lanes: int) -> None:
+        address, step = self.addresses(store.buffer, store.access, store.index)
+        value = self.use(store.value, lanes)
+        if lanes == 1:
+            self.line(f"store({address}, {value}, 1)")
+        elif step is None or step == "0":
+            each = address if step is None else f"ramp({address}, 0, {lanes})"
+            self.line(f'scatter({each}, {value}, count, "{store.combine or ""}")')
+        else:
+            if store.combine:
+                value = f"{store.combine}({self.read(store.buffer.dtype, address, step)}, {value})"
+            if step == str(ITEMSIZE[store.buffer.dtype]):
+                self.line(f"store({address}, {value}, count)")
+            else:
+                self.line(f"store_strided({address}, {step}, {value}, count)")
+
+    def slot(self, temporary: Temporary) -> str:
+        return f"{self.row_start(temporary, temporary.per == 'point')} + column * {ITEMSIZE[temporary.dtype]}"
+
+    def fetch(self, temporary: Temporary) -> str:
+        return self.read(temporary.dtype, self.slot(temporary), str(ITEMSIZE[temporary.dtype]))
+
+    def set_aside(self, temporary: Temporary, value: str) -> None:
+        self.line(f"store({self.slot(temporary)}, {value}, count)")
+
+    def point(self, stage: Stage) -> None:
+        """One vector of a pass."""
+        for expr in stage.recalled:
+            value = self.fetch(Temporary("point", expr.dtype, expr))
+            self.line(f"{self.name(expr)} = {value if expr in self.wide else f'resize({value}, 1)'}")
+        for expr in stage.values:
+            self.compute(expr)
+        for expr in stage.kept:
+            self.set_aside(Temporary("point", expr.dtype, expr), self.use(expr, self.lanes))
+        for expr in stage.reductions:
+            self.line(f"{self.name(expr)}_block = {expr.detail}({self.name(expr)}_block, {self.addend(expr)})")
+        for store in stage.stores:
+            self.store(store, self.lanes)
+
+    def addend(self, expr: Expr) -> str:
+        return converted(self.use(expr.args[0], self.lanes), expr.dtype, block_dtype(expr))
+
+    def identity(self, expr: Expr, dtype: DType, lanes: int) -> str:
+        return f'identity("{expr.detail}", "{dtype}", {lanes})'
+
+    def start_block(self, stage: Stage) -> None:
+        for expr in stage.reductions:
+            self.line(f"{self.name(expr)}_block = {self.identity(expr, block_dtype(expr), self.lanes)}")
+
+    def with_block(self, expr: Expr, total: str) -> str:
+        return f"{expr.detail}({total}, {converted(f'{self.name(expr)}_block', block_dtype(expr), total_dtype(expr))})"
+
+
+def block_dtype(expr: Expr) -> DType:
+    """A product can leave float32's range in a few factors and still come back."""
+    return expr.dtype if expr.detail == "add" else total_dtype(expr)
+
+
+def converted(value: str, source: DType, target: DType) -> str:
+    return value if source == target else f'cast({value}, "{target}")'
+
+
+class AlongRows(Writer):
+    part_start = FIRST_COLUMN
+
+    def write(self) -> None:
+        with self.counting("row", "0", "rows"):
+            for number, stage in enumerate(self.stages):
+                for expr in stage.row_values:
+                    if expr.kind == "reduce":
+                        total = converted(f"{self.name(expr)}_total", total_dtype(expr), expr.dtype)
+                        self.line(f"{self.name(expr)} = {total}")
+                    else:
+                        self.compute(expr)
+                for store in stage.row_stores:
+                    self.store(store, 1)
+                if stage.reductions:
+                    self.reduce(stage, number)
+                elif stage.stores:
+                    for expr in stage.values:
+                        if expr.kind == "scan":
+                            self.line(f"{self.name(expr)}_total = {self.identity(expr, total_dtype(expr), self.lanes)}")
+                    with self.each_vector():
+                        self.point(stage)
+
+    def reduce(self, stage: Stage, number: int) -> None:
+        totals = {expr: f"{self.name(expr)}_total" for expr in stage.reductions}
+        partials = {expr: self.row_start(Temporary("part", total_dtype(expr), expr), True) for expr in totals}
+        with self.block(f"if phase <= {number}"):
+            self.reduce_row(stage)
+            with self.block(f"if phase == {number}"):
+                for expr, total in totals.items():
+                    self.line(f"store({partials[expr]} + part * {ITEMSIZE[total_dtype(expr)]}, {total}, 1)")
+                self.line("row += 1")
+                self.line("continue")
+        with self.block("else"):
+            for expr, total in totals.items():
+                self.line(f"{total} = {self.identity(expr, total_dtype(expr), 1)}")
+            with self.counting("other", "0", "parts"):
+                for expr, total in totals.items():
+                    partial = self.read(total_dtype(expr), f"{partials[expr]} + other * {ITEMSIZE[total_dtype(expr)]}", "0")
+                    self.line(f"{total} = {expr.detail}({total}, {partial})")
+
+    def reduce_row(self, stage: Stage) -> None:
+        if all(block_dtype(expr) == total_dtype(expr) for expr in stage.reductions):
+            self.start_block(stage)
+            with self.each_vector():
+                self.point(stage)
+            lanes = "block"
+        else:
+            for expr in stage.reductions:
+                self.line(f"{self.name(expr)}_lanes = {self.identity(expr, total_dtype(expr), self.lanes)}")
+            self.line("column = 0")
+            with self.block("while column < columns"):
+                self.line(f"end = column + {ADDS_IN_A_BLOCK * self.lanes}")
+                self.line("end = end if end < columns else columns")
+                self.start_block(stage)
+                with self.each_vector(None, "end"):
+                    self.point(stage)
+                for expr in stage.reductions:
+                    self.line(f"{self.name(expr)}_lanes = {self.with_block(expr, f'{self.name(expr)}_lanes')}")
+            lanes = "lanes"
+        for expr in stage.reductions:
+            self.line(f'{self.name(expr)}_total = resize(fold({self.name(expr)}_{lanes}, "{expr.detail}"), 1)')
+
+    def addend(self, expr: Expr) -> str:
+        return f"keep({super().addend(expr)}, count, {self.identity(expr, block_dtype(expr), self.lanes)})"
+
+    def scan(self, expr: Expr) -> str:
+        name, dtype = self.name(expr), total_dtype(expr)
+        addend = converted(self.use(expr.args[0], self.lanes), expr.dtype, dtype)
+        self.line(f'{name}_prefix = prefix({addend}, "{expr.detail}")')
+        self.line(f"{name}_lanes = {expr.detail}({name}_total, {name}_prefix)")
+        self.line(f"{name}_total = {expr.detail}({name}_total, last({name}_prefix))")
+        return converted(f"{name}_lanes", dtype, expr.dtype)
+
+
+class DownColumns(Writer):
+    """Totals, and the other values that a column has one of, wait in scratch between blocks of rows."""
+
+    part_start = FIRST_ROW
+
+    def write(self) -> None:
+        self.waiting: list[Expr] = []
+        for number, stage in enumerate(self.stages):
+            self.column_values(stage, self.stages[number + 1 :])
+            if stage.reductions:
+                self.reduce(stage, number)
+            elif stage.stores:
+                self.run_pass(stage)
+
+    def recall(self, needed: list[Expr]) -> None:
+        for expr in self.waiting:
+            if expr in needed:
+                self.line(f"{self.name(expr)} = {self.fetch(Temporary('column', expr.dtype, expr))}")
+
+    def column_values(self, stage: Stage, later: list[Stage]) -> None:
+        for expr in stage.row_values:
+            if expr not in self.wide:
+                self.compute(expr)
+        values = [expr for expr in stage.row_values if expr in self.wide]
+        if not values and not stage.row_stores:
+            return
+        wanted = pass_inputs(stage) + [expr for other in later for expr in pass_inputs(other) + row_inputs(other)]
+        with self.each_vector():
+            self.recall(row_inputs(stage))
+            for expr in values:
+                if expr.kind == "reduce":
+                    self.line(f"{self.name(expr)} = {converted(self.fetch(total(expr)), total_dtype(expr), expr.dtype)}")
+                else:
+                    self.compute(expr)
+                if expr in wanted:
+                    self.set_aside(Temporary("column", expr.dtype, expr), self.name(expr))
+                    self.waiting.append(expr)
+            for store in stage.row_stores:
+                self.store(store, self.lanes)
+
+    def reduce(self, stage: Stage, number: int) -> None:
+        def partial(expr: Expr, part: str) -> str:
+            place = self.number(Temporary("part", total_dtype(expr), expr))
+            return f"at{place} + ({part} * width + column) * {ITEMSIZE[total_dtype(expr)]}"
+
+        with self.block(f"if phase <= {number}"):
+            self.run_pass(stage)
+            with self.block(f"if phase == {number}"):
+                with self.each_vector():
+                    for expr in stage.reductions:
+                        self.line(f"store({partial(expr, 'part')}, {self.fetch(total(expr))}, count)")
+                self.line("return")
+        with self.block("else"), self.each_vector():
+            for expr in stage.reductions:
+                name, dtype = f"{self.name(expr)}_merged", total_dtype(expr)
+                self.line(f"{name} = {self.identity(expr, dtype, self.lanes)}")
+                with self.counting("other", "0", "parts"):
+                    value = self.read(dtype, partial(expr, "other"), str(ITEMSIZE[dtype]))
+                    self.line(f"{name} = {expr.detail}({name}, {value})")
+                self.set_aside(total(expr), name)
+
+    def run_pass(self, stage: Stage) -> None:
+        scans = [expr for expr in stage.values if expr.kind == "scan"]
+        if stage.reductions or scans:
+            with self.each_vector():
+                for expr in stage.reductions + scans:
+                    self.set_aside(total(expr), self.identity(expr, total_dtype(expr), self.lanes))
+        with self.counting("top", "0", "rows", ROWS_IN_A_BLOCK):
+            self.line(f"bottom = top + {ROWS_IN_A_BLOCK}")
+            self.line("bottom = bottom if bottom < rows else rows")
+            with self.each_vector():
+                self.recall(pass_inputs(stage))
+                self.start_block(stage)
+                for expr in scans:
+                    self.line(f"{self.name(expr)}_total = {self.fetch(total(expr))}")
+                with self.counting("row", "top", "bottom"):
+                    self.point(stage)
+                for expr in stage.reductions:
+                    self.set_aside(total(expr), self.with_block(expr, self.fetch(total(expr))))
+                for expr in scans:
+                    self.set_aside(total(expr), f"{self.name(expr)}_total")
+
+    def scan(self, expr: Expr) -> str:
+        name, dtype = f"{self.name(expr)}_total", total_dtype(expr)
+        self.line(f"{name} = {expr.detail}({name}, {converted(self.use(expr.args[0], self.lanes), expr.dtype, dtype)})")
+        return converted(name, dtype, expr.dtype)
+
+
+def total(expr: Expr) -> Temporary:
+    return Temporary("column", total_dtype(expr), expr, "total")
+
+
+def pass_inputs(stage: Stage) -> list[Expr]:
+    return [arg for expr in stage.values + stage.reductions for arg in expr.args] + roots(stage.stores)
+
+
+def row_inputs(stage: Stage) -> list[Expr]:
+    return [arg for expr in stage.row_values if expr.kind != "reduce" for arg in expr.args] + roots(stage.row_stores)
