@@ -163,7 +163,7 @@ class Writer:
         elif expr.kind == "check":
             self.faults.append(expr.detail)
             value, ok = (self.use(arg, lanes) for arg in expr.args)
-            text = f"check({value}, {ok}, {'count' if lanes > 1 else 1}, status, {len(self.faults)})"
+            text = f"check({value}, {ok}, {'count' if lanes > 1 else 1}, status, {len(self.faults) - 1})"
         elif expr.kind == "scan":
             text = self.scan(expr)
         else:
@@ -277,7 +277,9 @@ class AlongRows(Writer):
                 self.line(f"{total} = {self.identity(expr, total_dtype(expr), 1)}")
             with self.counting("other", "0", "parts"):
                 for expr, total in totals.items():
-                    partial = self.read(total_dtype(expr), f"{partials[expr]} + other * {ITEMSIZE[total_dtype(expr)]}", "0")
+                    partial = self.read(
+                        total_dtype(expr), f"{partials[expr]} + other * {ITEMSIZE[total_dtype(expr)]}", "0"
+                    )
                     self.line(f"{total} = {expr.detail}({total}, {partial})")
 
     def reduce_row(self, stage: Stage) -> None:
@@ -345,7 +347,9 @@ class DownColumns(Writer):
             self.recall(row_inputs(stage))
             for expr in values:
                 if expr.kind == "reduce":
-                    self.line(f"{self.name(expr)} = {converted(self.fetch(total(expr)), total_dtype(expr), expr.dtype)}")
+                    self.line(
+                        f"{self.name(expr)} = {converted(self.fetch(total(expr)), total_dtype(expr), expr.dtype)}"
+                    )
                 else:
                     self.compute(expr)
                 if expr in wanted:

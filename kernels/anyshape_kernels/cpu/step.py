@@ -48,6 +48,8 @@ class Step:
     # Bytes at frame[SCRATCH] for each thread, aligned to 64 and holding whatever the last tile left.
     scratch: Dim = 0
     faults: tuple[Fault, ...] = ()
+    # The sources of kernels that this one calls. Their addresses follow the params in the frame.
+    helpers: tuple[str, ...] = ()
 
     @property
     def buffers(self) -> list[Buffer]:

@@ -66,6 +66,10 @@ class Target(Protocol):
     ) -> Callable[[Sequence[int]], Launcher]:
         """Compiles what `steps` need, and gives a quick function from a plan's sizes to a launcher."""
 
+
+class Accelerator(Target, Protocol):
+    """A target with memory of its own."""
+
     def copy_in(self, address: int, host_address: int, nbytes: int) -> None: ...
 
     def copy_out(self, host_address: int, address: int, nbytes: int) -> None: ...

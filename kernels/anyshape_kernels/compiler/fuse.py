@@ -1,0 +1,136 @@
+"""Joins loops that walk the same points, so that softmax, a norm or a gradient with two results is one kernel."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from anyshape_kernels.compiler.exprs import Exprs, Unmovable, roots, walk
+from anyshape_kernels.compiler.loops import Buffer, Expr, Loop, Store, Work
+from anyshape_kernels.compiler.strides import replaced, reshaped, same, same_access
+from anyshape_kernels.dims import product
+from anyshape_kernels.tensor import Shape
+
+# These bound a kernel's compile time and the registers that it needs.
+MOST_OPERATIONS = 96
+MOST_LOADS = 16
+MOST_STORES = 32
+
+
+def reads(work: Work) -> set[Buffer]:
+    if isinstance(work, Loop):
+        return {expr.detail for expr in walk(roots(work.stores)) if expr.kind == "load"}
+    return {view.buffer for view in work.operands}
+
+
+def writes(work: Work) -> set[Buffer]:
+    return {each.buffer for each in (work.stores if isinstance(work, Loop) else work.results)}
+
+
+def fuse(works: Iterable[Work], exprs: Exprs) -> list[Work]:
+    """Each loop joins the last work that it depends on, or a later one that reads what it reads. Time is linear."""
+    fused: list[Work] = []
+    last_writer: dict[Buffer, int] = {}
+    last_reader: dict[Buffer, int] = {}
+    times_written: dict[Buffer, int] = defaultdict(int)
+    for work in works:
+        read, written = reads(work), writes(work)
+        earliest = max((last_writer.get(buffer, -1) for buffer in read | written), default=-1)
+        candidates = {earliest, *(last_reader.get(buffer, -1) for buffer in read)}
+        for position in sorted(position for position in candidates if position >= max(earliest, 0)):
+            if joined := join(fused[position], work, times_written, exprs):
+                fused[position] = joined
+                break
+        else:
+            position = len(fused)
+            fused.append(work)
+        for buffer in read:
+            last_reader[buffer] = max(position, last_reader.get(buffer, -1))
+        for buffer in written:
+            last_writer[buffer] = position
+            times_written[buffer] += 1
+    return fused
+
+
+def join(first: Work, second: Work, times_written: dict[Buffer, int], exprs: Exprs) -> Loop | None:
+    if not isinstance(first, Loop) or not isinstance(second, Loop) or len(first.stores) >= MOST_STORES:
+        return None
+    if any(store.index for store in first.stores + second.stores):
+        return None
+    # Two writers of a buffer are known not to overlap only when they are parts of one shape, as in a concat.
+    if not writes(first).isdisjoint(writes(second)) and not same(product(first.shape), product(second.shape)):
+        return None
+    for one, other in in_one_space(first, second, exprs):
+        try:
+            stores = forwarded(one, other, times_written, exprs)
+        except Unmovable:
+            continue
+        before, after = set(walk(roots(one.stores))), set(walk(roots(stores)))
+        if not any(expr.kind != "constant" for expr in before & after):
+            continue
+        kinds = [expr.kind for expr in before | after]
+        if "scan" in kinds and "reduce" in kinds:
+            return None
+        if len(kinds) - kinds.count("constant") <= MOST_OPERATIONS and kinds.count("load") <= MOST_LOADS:
+            axis = other.axis if one.axis is None else one.axis
+            return Loop(one.shape, axis, one.stores + stores, first.origins | second.origins)
+    return None
+
+
+def in_one_space(first: Loop, second: Loop, exprs: Exprs) -> Iterator[tuple[Loop, Loop]]:
+    """The two loops over the same shape and axis, in each way that strides allow."""
+    if same(product(first.shape), product(second.shape)):
+        for shape in dict.fromkeys((first.shape, second.shape)):
+            one, other = in_shape(first, shape, exprs), in_shape(second, shape, exprs)
+            if one and other and (one.axis == other.axis or None in (one.axis, other.axis)):
+                yield one, other
+    elif first.axis is not None and second.axis is None:
+        # The second has one point for each row of the first.
+        rows = replaced(first.shape, first.axis, 1)
+        if same(product(rows), product(second.shape)) and (other := in_shape(second, rows, exprs)):
+            yield first, other
+
+
+def in_shape(loop: Loop, shape: Shape, exprs: Exprs) -> Loop | None:
+    if shape == loop.shape:
+        return loop
+    axis = None
+    if loop.axis is not None:
+        length, inner = loop.shape[loop.axis], product(loop.shape[loop.axis + 1 :])
+        matches = (k for k, size in enumerate(shape) if same(size, length) and same(product(shape[k + 1 :]), inner))
+        if (axis := next(matches, None)) is None:
+            return None
+    try:
+        return exprs.moved_loop(loop, shape, axis, lambda access: reshaped(access, loop.shape, shape))
+    except Unmovable:
+        return None
+
+
+def forwarded(first: Loop, second: Loop, times_written: dict[Buffer, int], exprs: Exprs) -> list[Store]:
+    """The second loop's stores, using the first's values where it would have read them back."""
+    made = {store.buffer: store for store in first.stores}
+
+    def change(expr: Expr, args: tuple[Expr, ...]) -> Expr:
+        if expr.kind != "load" or expr.detail not in made:
+            return exprs.make(expr.kind, expr.dtype, args, expr.detail, expr.access)
+        store = made[expr.detail]
+        if args or times_written[store.buffer] > 1 or not expr.access or not same_access(expr.access, store.access):
+            raise Unmovable
+        return store.value
+
+    changed = exprs.rewrite(roots(second.stores), change)
+    return [Store(store.buffer, store.access, changed[store.value]) for store in second.stores]
+
+
+def drop_unread(sections: list[list[Work]], outputs: Iterable[Buffer]) -> None:
+    """Fusion leaves stores that nothing reads back."""
+    needed = set(outputs)
+    for works in reversed(sections):
+        live = []
+        for work in reversed(works):
+            if isinstance(work, Loop):
+                work.stores = [store for store in work.stores if store.buffer in needed]
+            if not needed.isdisjoint(writes(work)):
+                needed |= reads(work)
+                live.append(work)
+        works[:] = live[::-1]

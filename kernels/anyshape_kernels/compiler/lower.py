@@ -1,0 +1,334 @@
+"""From a primitive graph to loops and routine calls.
+
+A value stays an expression over its own shape until something needs it in memory, so maps join their consumers
+and views become index arithmetic. Empty values are settled here, once, for every op.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from anyshape_kernels.compiler.exprs import Exprs, Move, Unmovable, walk
+from anyshape_kernels.compiler.loops import Access, Buffer, Combine, Expr, Fault, Loop, Routine, Store, View, Work
+from anyshape_kernels.compiler.strides import (
+    contiguous,
+    is_empty,
+    picked,
+    replaced,
+    reshaped,
+    same,
+    same_access,
+    sliced,
+)
+from anyshape_kernels.dims import Dim, eq, product
+from anyshape_kernels.dtypes import FLOATS, HALVES, DType
+from anyshape_kernels.ir import Node, Origin, Trace
+from anyshape_kernels.tensor import Shape
+
+if TYPE_CHECKING:
+    from anyshape_kernels.value import Value
+
+# Bounds the compile time of a kernel, and the registers that it needs.
+HEAVIEST = 48
+# As light as a load and a cast: cheaper to repeat than to store.
+LIGHT = 2
+# Each routine's results are zero when one of these operands is empty.
+VANISHES_WITH = {"matmul": (0,), "attention": (2,), "attention_grad": (2, 3), "argsort": (), "gather_tree": ()}
+# The operands that it reads as halves.
+WIDENS = {"matmul": (0, 1), "attention": (1, 2), "attention_grad": (1, 2)}
+
+
+class Lazy(NamedTuple):
+    shape: Shape
+    expr: Expr
+    # The operations in `expr`, and the calls that they came from.
+    weight: int = 1
+    origins: tuple[Origin, ...] = ()
+
+
+class Lowered(NamedTuple):
+    works: list[Work]
+    inputs: dict[Buffer, str]
+    outputs: list[Buffer]
+
+
+def data_inputs(node: Node) -> Sequence[Value]:
+    return node.inputs[:1] if node.primitive.name == "with_gradient" else node.inputs
+
+
+def lower(trace: Trace, outputs: Sequence[Value], exprs: Exprs) -> Lowered:
+    # Nothing need be computed for an empty result, so neither need what only it reads.
+    nodes = trace.live(outputs, lambda node: () if gives_nothing(node) else data_inputs(node))
+    uses = Counter([*outputs, *(value for node in nodes for value in set(data_inputs(node)))])
+    lowering = Lowering(exprs)
+    for node in nodes:
+        lowering.add(node, uses)
+    buffers = {value: lowering.whole_buffer(lowering.lazy[value]) for value in dict.fromkeys(outputs)}
+    return Lowered(lowering.works, lowering.inputs, [buffers[value] for value in outputs])
+
+
+def gives_nothing(node: Node) -> bool:
+    return all(is_empty(value.shape) for value in node.outputs)
+
+
+class Lowering:
+    """Has one method for each primitive, which is given the node's output and its lowered inputs."""
+
+    def __init__(self, exprs: Exprs):
+        self.exprs = exprs
+        self.lazy: dict[Value, Lazy] = {}
+        self.works: list[Work] = []
+        self.inputs: dict[Buffer, str] = {}
+        self._stored: dict[tuple[Expr, Shape], Lazy] = {}
+
+    def add(self, node: Node, uses: Counter[Value]) -> None:
+        self.node = node
+        name = node.primitive.name
+        if gives_nothing(node):
+            results = [self.filled(value.dtype, value.shape, 0) for value in node.outputs]
+        else:
+            inputs = [self.lazy[value] for value in data_inputs(node)]
+            method = self.routine if name in VANISHES_WITH else getattr(self, name)
+            lowered = method(node.outputs[0], *inputs, **node.params)
+            results = lowered if isinstance(lowered, list) else [lowered]
+        for value, result in zip(node.outputs, results):
+            if is_empty(value.shape):
+                result = self.filled(value.dtype, value.shape, 0)
+            elif result.weight > (LIGHT if uses[value] > 1 else HEAVIEST):
+                result = self.stored(result)
+            self.lazy[value] = result
+
+    # Expressions
+
+    def filled(self, dtype: DType, shape: Shape, value: Any) -> Lazy:
+        return Lazy(shape, self.exprs.make("constant", dtype, detail=value), 0)
+
+    def loaded(self, buffer: Buffer, shape: Shape, access: Access | None = None) -> Lazy:
+        return Lazy(shape, self.exprs.make("load", buffer.dtype, (), buffer, access or contiguous(shape)))
+
+    def computed(
+        self, kind: str, dtype: DType, shape: Shape, args: Sequence[Lazy], detail: Any, access: Access | None = None
+    ) -> Lazy:
+        expr = self.exprs.make(kind, dtype, tuple(arg.expr for arg in args), detail, access)
+        weight = 1 + sum({arg.expr: arg.weight for arg in args}.values())
+        origins = dict.fromkeys(origin for arg in args for origin in arg.origins) | {self.node.origin: None}
+        return Lazy(shape, expr, weight, tuple(origins))
+
+    def viewed(self, x: Lazy, shape: Shape, move: Move) -> Lazy:
+        return Lazy(shape, self.exprs.moved([x.expr], move)[x.expr], x.weight, x.origins)
+
+    # Memory
+
+    def emit(
+        self,
+        buffer: Buffer,
+        access: Access,
+        x: Lazy,
+        axis: int | None = None,
+        index: Lazy | None = None,
+        combine: Combine | None = None,
+    ) -> None:
+        if is_empty(x.shape):
+            return
+        origins = dict.fromkeys((*x.origins, *(index.origins if index else ())) or [self.node.origin])
+        loop = Loop(x.shape, axis, [Store(buffer, access, x.expr, index.expr if index else None, combine)], origins)
+        axes = [axis for axis, size in enumerate(x.shape) if not same(size, 1)]
+        if len(axes) < len(x.shape):
+            shape, along = tuple(x.shape[axis] for axis in axes), axes.index(axis) if axis in axes else None
+            loop = self.exprs.moved_loop(loop, shape, along, lambda access: picked(access, axes))
+        self.works.append(loop)
+
+    def copied(self, x: Lazy, axis: int | None = None, shape: Shape | None = None) -> Lazy:
+        """`x` in a new row-major buffer. With a `shape`, x is a reduction to it."""
+        shape = shape or x.shape
+        buffer = Buffer(x.expr.dtype, product(shape))
+        self.emit(buffer, contiguous(shape), x, axis)
+        return self.loaded(buffer, shape)
+
+    def stored(self, x: Lazy) -> Lazy:
+        """`x` as a plain load. What it only repeats along an axis is computed and stored once."""
+        if x.expr.kind == "load" and not x.expr.args:
+            return x
+        if (key := (x.expr, x.shape)) not in self._stored:
+            strides = [expr.access.strides for expr in walk([x.expr]) if expr.access]
+            least = tuple(size if any(each[axis] != 0 for each in strides) else 1 for axis, size in enumerate(x.shape))
+            self._stored[key] = self.copied(x._replace(shape=least))._replace(shape=x.shape)
+        return self._stored[key]
+
+    def view_of(self, x: Lazy) -> View:
+        load = self.stored(x).expr
+        assert load.access
+        return View(load.detail, x.shape, load.access)
+
+    def whole_buffer(self, x: Lazy) -> Buffer:
+        expr = x.expr
+        is_whole = (
+            expr.kind == "load"
+            and not expr.args
+            and same(expr.detail.size, product(x.shape))
+            and same_access(expr.access or contiguous(()), contiguous(x.shape))
+        )
+        return expr.detail if is_whole else self.copied(x).expr.detail
+
+    # Primitives
+
+    def input(self, out: Value, key: str, **_: Any) -> Lazy:
+        buffer = Buffer(out.dtype, product(out.shape))
+        self.inputs[buffer] = key
+        return self.loaded(buffer, out.shape)
+
+    def constant(self, out: Value, value: Any, **_: Any) -> Lazy:
+        return self.filled(out.dtype, out.shape, value)
+
+    def iota(self, out: Value, axis: int, **_: Any) -> Lazy:
+        strides = replaced((0,) * len(out.shape), axis, 1)
+        return self.computed("position", "int64", out.shape, (), None, Access(0, strides))
+
+    def map(self, out: Value, *operands: Lazy, fn: str, **_: Any) -> Lazy:
+        return self.computed("apply", out.dtype, out.shape, operands, fn)
+
+    def check(self, out: Value, value: Lazy, ok: Lazy, message: str, sizes: Shape) -> Lazy:
+        checked = self.computed("check", out.dtype, out.shape, (value, ok), Fault(self.node.origin, message, sizes))
+        return checked._replace(weight=max(checked.weight, LIGHT + 1))
+
+    def with_gradient(self, out: Value, result: Lazy, **_: Any) -> Lazy:
+        return result
+
+    def reshape(self, out: Value, x: Lazy, **_: Any) -> Lazy:
+        try:
+            return self.reshaped(x, out.shape)
+        except Unmovable:
+            return self.reshaped(self.copied(x), out.shape)
+
+    def reshaped(self, x: Lazy, shape: Shape) -> Lazy:
+        return self.viewed(x, shape, lambda access: reshaped(access, x.shape, shape))
+
+    def transpose(self, out: Value, x: Lazy, perm: Sequence[int]) -> Lazy:
+        return self.viewed(x, out.shape, lambda access: picked(access, perm))
+
+    def broadcast(self, out: Value, x: Lazy, **_: Any) -> Lazy:
+        steps = tuple(0 if old != new and eq(old, 1) else 1 for old, new in zip(x.shape, out.shape))
+        x = self.stored(x) if x.weight > LIGHT and 0 in steps else x
+        return self.slice(out, x, (0,) * len(steps), steps)
+
+    def slice(self, out: Value, x: Lazy, starts: Shape, steps: Shape, **_: Any) -> Lazy:
+        # A stride along an axis of one element means nothing, and 0 makes equal reads look equal.
+        steps = tuple(0 if same(size, 1) else step for size, step in zip(out.shape, steps))
+        return self.viewed(x, out.shape, lambda access: sliced(access, starts, steps))
+
+    def split(self, out: Value, x: Lazy, axis: int, **_: Any) -> list[Lazy]:
+        starts: Shape = (0,) * len(x.shape)
+        parts = []
+        for part in self.node.outputs:
+            parts.append(self.slice(part, x, starts, (1,) * len(starts)))
+            starts = replaced(starts, axis, starts[axis] + part.shape[axis])
+        return parts
+
+    def pad(self, out: Value, x: Lazy, starts: Shape, steps: Shape, value: Any, **_: Any) -> Lazy:
+        buffer, whole = Buffer(out.dtype, product(out.shape)), contiguous(out.shape)
+        if not same(product(x.shape), buffer.size):
+            self.emit(buffer, whole, self.filled(out.dtype, out.shape, value))
+        self.emit(buffer, sliced(whole, starts, steps), x)
+        return self.loaded(buffer, out.shape)
+
+    def concat(self, out: Value, *parts: Lazy, axis: int) -> Lazy:
+        buffer, whole = Buffer(out.dtype, product(out.shape)), contiguous(out.shape)
+        start: Dim = 0
+        for part in parts:
+            self.emit(buffer, Access(start * whole.strides[axis], whole.strides), self.credited(part))
+            start = start + part.shape[axis]
+        return self.loaded(buffer, out.shape)
+
+    def credited(self, x: Lazy) -> Lazy:
+        return x._replace(origins=(*x.origins, self.node.origin))
+
+    def reduce(self, out: Value, x: Lazy, combine: Combine, axes: Sequence[int]) -> Lazy:
+        if is_empty(x.shape):
+            return self.filled(out.dtype, out.shape, identity(combine, out.dtype))
+        pending = [axis for axis in axes if not same(x.shape[axis], 1)]
+        while pending:
+            # A loop has one axis: take as many of the innermost ones together as strides allow.
+            last = pending[-1]
+            for first in pending:
+                if all(axis in pending or same(x.shape[axis], 1) for axis in range(first, last)):
+                    joined = (*x.shape[:first], *(1,) * (last - first), product(x.shape[first : last + 1]))
+                    try:
+                        x = self.reshaped(x, (*joined, *x.shape[last + 1 :]))
+                        break
+                    except Unmovable:
+                        continue
+            total = self.computed("reduce", out.dtype, x.shape, [x], combine)
+            x = self.copied(total, last, replaced(x.shape, last, 1))
+            pending = [axis for axis in pending if axis < first]
+        return x._replace(shape=out.shape)
+
+    def scan(self, out: Value, x: Lazy, combine: Combine, axis: int) -> Lazy:
+        if same(x.shape[axis], 1):
+            return x
+        return self.copied(self.computed("scan", out.dtype, x.shape, [x], combine), axis)
+
+    def scaled(self, index: Lazy, stride: Dim) -> Lazy:
+        if stride == 1:
+            return index
+        return self.computed("apply", "int64", index.shape, (index, self.filled("int64", index.shape, stride)), "mul")
+
+    def gather(self, out: Value, x: Lazy, index: Lazy, axis: int) -> Lazy:
+        # An empty x is a constant, and so one stored element: the index's check fails, and nothing else is read.
+        buffer, _, (offset, strides) = self.view_of(x)
+        access = Access(offset, replaced(strides, axis, 0))
+        return self.computed("load", out.dtype, out.shape, [self.scaled(index, strides[axis])], buffer, access)
+
+    def scatter(self, out: Value, base: Lazy, index: Lazy, updates: Lazy, axis: int, combine: Combine | None) -> Lazy:
+        result = self.copied(self.credited(base))
+        if not is_empty(index.shape):
+            # Checks run in loops of their own, so that a scatter in place is never left half done.
+            index, updates = (self.stored(x) if has_check(x.expr) else x for x in (index, updates))
+            strides = contiguous(out.shape).strides
+            access = Access(0, replaced(strides, axis, 0))
+            offsets = self.scaled(index, strides[axis])
+            self.emit(result.expr.detail, access, self.credited(updates), axis, offsets, combine)
+        return result
+
+    def routine(self, out: Value, *operands: Lazy, **params: Any) -> list[Lazy]:
+        name, outputs = self.node.primitive.name, self.node.outputs
+        if any(is_empty(operands[k].shape) for k in VANISHES_WITH[name]):
+            return [self.filled(value.dtype, value.shape, 0) for value in outputs]
+        if "message" in params:
+            params = {"fault": Fault(self.node.origin, params["message"], params["sizes"])}
+        narrow = {k: before_widening(operands[k]) for k in WIDENS.get(name, ())}
+        if name != "matmul" and len({x.expr.dtype for x in narrow.values()}) > 1:
+            narrow = {}
+        views = [self.view_of(narrow.get(k, x)._replace(shape=never_empty(x.shape))) for k, x in enumerate(operands)]
+        shapes = [never_empty(value.shape) for value in outputs]
+        results = [View(Buffer(v.dtype, product(shape)), shape, contiguous(shape)) for v, shape in zip(outputs, shapes)]
+        self.works.append(Routine(name, tuple(views), tuple(results), params, {self.node.origin: None}))
+        return [self.loaded(result.buffer, result.shape) for result in results]
+
+
+def never_empty(shape: Shape) -> Shape:
+    """An empty value is a constant 0, and a sum of products over one zero equals that over nothing."""
+    return tuple(1 if eq(size, 0) else size for size in shape)
+
+
+def before_widening(x: Lazy) -> Lazy:
+    expr = x.expr
+    widens = expr.kind == "apply" and expr.detail == "cast" and expr.dtype == "float32" and expr.args[0].dtype in HALVES
+    return x._replace(expr=expr.args[0]) if widens else x
+
+
+def has_check(expr: Expr) -> bool:
+    return any(part.kind == "check" for part in walk([expr]))
+
+
+def identity(combine: Combine, dtype: DType) -> bool | int | float:
+    if combine in ("add", "mul"):
+        return int(combine == "mul")
+    if dtype == "bool":
+        return combine == "minimum"
+    limits = (-math.inf, math.inf) if dtype in FLOATS else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return limits[combine == "minimum"]

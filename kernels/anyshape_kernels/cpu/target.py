@@ -1,0 +1,134 @@
+"""The CPU as a target: chooses each work's steps, and writes them onto a tape."""
+
+from __future__ import annotations
+
+import platform
+import threading
+from array import array
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from anyshape_kernels.compiler.body import Word
+from anyshape_kernels.compiler.loops import Buffer, Fault, Loop, Routine, Work
+from anyshape_kernels.cpu import attention, gather_tree, loop, matmul, sort, tape
+from anyshape_kernels.cpu.lanes import REGISTER_BYTES
+from anyshape_kernels.cpu.step import FAULT, OFFENDER, OWN_SCRATCH, Step
+from anyshape_kernels.cpu.team import Team
+from anyshape_kernels.dims import Dim, ceil_div, maximum, minimum, product
+from anyshape_kernels.dtypes import ITEMSIZE
+from anyshape_kernels.runtime.cache import KernelCache
+from anyshape_kernels.runtime.memory import ALIGNMENT, Pool
+from anyshape_kernels.runtime.target import Evaluator, Failure, Launcher, Place
+from anyshape_kernels.tensor import Device
+
+ROUTINES: dict[str, Callable[[Routine], list[Step]]] = {
+    "matmul": matmul.schedule,
+    "attention": attention.schedule,
+    "attention_grad": attention.schedule_grad,
+    "argsort": sort.schedule,
+    "gather_tree": gather_tree.schedule,
+}
+
+
+@dataclass(frozen=True)
+class TeamStep:
+    """A step, with scratch for as many threads as can work on it at once."""
+
+    step: Step
+    scratch: Buffer
+    scratch_for_a_thread: Dim
+
+    @property
+    def source(self) -> str:
+        return self.step.source
+
+    @property
+    def cost(self) -> Dim:
+        return self.step.cost
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return self.step.buffers + ([self.scratch] if self.scratch_for_a_thread != 0 else [])
+
+
+class CpuTarget:
+    name: Device = "cpu"
+
+    def __init__(self, pool: Pool, cache: KernelCache, threads: int):
+        self.pool, self.threads, self._cache = pool, threads, cache
+        self._team: Team | None = None
+        self._starting = threading.Lock()
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "name": "cpu",
+            "machine": platform.machine(),
+            "threads": self.threads,
+            "vector_bits": 8 * REGISTER_BYTES,
+        }
+
+    def close(self) -> None:
+        if self._team:
+            self._team.close()
+
+    def schedule(self, work: Work) -> list[TeamStep]:
+        steps = loop.schedule(work) if isinstance(work, Loop) else ROUTINES[work.name](work)
+        return [self._with_scratch(step) for step in steps]
+
+    def _with_scratch(self, step: Step) -> TeamStep:
+        each = ceil_div(step.scratch, ALIGNMENT) * ALIGNMENT
+        if each == 0:
+            return TeamStep(step, OWN_SCRATCH, 0)
+        tiles = product((*step.shape[:-2], *map(ceil_div, step.shape[-2:], tile_of(step))))
+        return TeamStep(step, Buffer("uint8", each * minimum(self.threads, tiles)), each)
+
+    def link(
+        self, steps: Sequence[TeamStep], places: dict[Buffer, Place], evaluator: Evaluator
+    ) -> Callable[[Sequence[int]], Launcher]:
+        with self._starting:
+            team = self._team = self._team or Team(self.threads, self._cache)
+        words: list[Word] = []
+        for step in steps:
+            kernels = [self._cache.module(source).kernel.address for source in (step.source, *step.step.helpers)]
+            words += record(step, kernels, places)
+        evaluate = evaluator([*words, 0])
+        faults = [step.step.faults for step in steps]
+        return lambda sizes: launcher(team, evaluate(sizes), faults)
+
+
+def tile_of(step: Step) -> tuple[Dim, Dim]:
+    return maximum(step.tile[0], 1), maximum(step.tile[1], 1)
+
+
+def record(team_step: TeamStep, kernels: list[int], places: dict[Buffer, Place]) -> list[Word]:
+    step = team_step.step
+    params = [*step.params, *kernels[1:]]
+    words: list[Word] = [0, kernels[0], len(step.shape), len(step.operands), len(params), step.cost, *tile_of(step)]
+    words += [*places.get(team_step.scratch, (0, 0)), team_step.scratch_for_a_thread, *step.shape]
+    for buffer, offset, strides in step.operands:
+        if buffer is None or buffer is OWN_SCRATCH:
+            words += [tape.NO_BASE if buffer is None else tape.SCRATCH_OF_THREAD, offset, *strides]
+        else:
+            (base, start), itemsize = places[buffer], ITEMSIZE[buffer.dtype]
+            words += [base, start + offset * itemsize, *(stride * itemsize for stride in strides)]
+    words += params
+    words[tape.LENGTH] = len(words)
+    return words
+
+
+def launcher(team: Team, words: np.ndarray, faults: Sequence[Sequence[Fault]]) -> Launcher:
+    blank = array("q", [0] * tape.ADDRESSES)
+    blank[tape.TAPE], blank[tape.TEAM] = words.ctypes.data, team.address
+
+    # The default argument keeps the tape alive.
+    def launch(addresses: Sequence[int], stop: np.ndarray | None, words: np.ndarray = words) -> Failure | None:
+        run = blank + array("q", addresses)
+        if stop is not None:
+            run[tape.STOP] = stop.ctypes.data
+        team.run(run.buffer_info()[0])
+        return Failure(faults[run[tape.FAILED_STEP]][run[FAULT] - 1], run[OFFENDER]) if run[FAULT] else None
+
+    return launch

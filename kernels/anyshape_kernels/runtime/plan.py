@@ -1,0 +1,153 @@
+"""A program traced, fused and scheduled for one target. It serves every size that meets its guards."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anyshape_kernels.compiler.arena import lay_out, nbytes
+from anyshape_kernels.compiler.body import SizeAsFloat, Word, bits
+from anyshape_kernels.compiler.exprs import Exprs
+from anyshape_kernels.compiler.fuse import drop_unread, fuse
+from anyshape_kernels.compiler.in_place import order_for_updates
+from anyshape_kernels.compiler.loops import Buffer, Work
+from anyshape_kernels.compiler.lower import lower
+from anyshape_kernels.dims import Dim, Sizes
+from anyshape_kernels.dtypes import DType
+from anyshape_kernels.errors import Invalid, InvalidData
+from anyshape_kernels.ir import Origin
+from anyshape_kernels.program import Program
+from anyshape_kernels.runtime.target import Failure, Launcher, Place, Step, Target
+from anyshape_kernels.tensor import Shape, Spec
+from anyshape_kernels.tracing import Traced, trace
+from anyshape_kernels.untyped import Untyped
+from anyshape_kernels.value import Value
+
+
+class Output(NamedTuple):
+    name: str
+    dtype: DType
+    shape: Shape
+    # An index into the addresses of a run: the inputs that are read, then the fresh outputs, then the arena.
+    base: int
+
+
+class Section(NamedTuple):
+    """Steps that are launched together, each with the work that it came from."""
+
+    steps: list[Step]
+    works: list[Work]
+
+
+class Plan:
+    """Made inside `sizes`, whose symbols stand in the shapes of `inputs`."""
+
+    def __init__(
+        self,
+        program: Program,
+        inputs: Mapping[str, Spec | Untyped],
+        uninitialised: Sequence[str],
+        updates: Mapping[str, str],
+        target: Target,
+        sizes: Sizes,
+    ):
+        self.target, self._sizes = target, sizes
+        traced = trace(program, inputs)
+        refuse_uninitialised(traced, uninitialised)
+        self.lists = {name: len(value) for name, value in traced.outputs.items() if isinstance(value, list)}
+        self.names = list(traced.outputs)
+        values = flat_outputs(traced.outputs)
+
+        exprs = Exprs()
+        lowered = lower(traced.trace, list(values.values()), exprs)
+        by_name = {key: buffer for buffer, key in lowered.inputs.items()}
+        results = dict(zip(values, lowered.outputs))
+        replaces = {results[out]: by_name[old] for out, old in updates.items() if out in results and old in by_name}
+        ordered = order_for_updates(lowered, replaces)
+        works = [*([copy] for copy in ordered.copies.values()), fuse(ordered.main, exprs), fuse(ordered.commit, exprs)]
+        drop_unread(works, lowered.outputs)
+        # The copies that an update in place leaves out, then all that can fail, then the updates.
+        self.sections = [schedule(section, target) for section in works]
+
+        self.feeds = [(key, buffer.dtype) for buffer, key in lowered.inputs.items()]
+        fresh = [buffer for buffer in dict.fromkeys(lowered.outputs) if buffer not in lowered.inputs]
+        bases = {buffer: base for base, buffer in enumerate([*lowered.inputs, *fresh])}
+        steps = [step for section in self.sections for step in section.steps]
+        offsets, arena = lay_out([step.buffers for step in steps], bases)
+        self._places = {buffer: Place(base, 0) for buffer, base in bases.items()}
+        self._places |= {buffer: Place(len(bases), offset) for buffer, offset in offsets.items()}
+
+        self.outputs = [Output(name, value.dtype, value.shape, bases[results[name]]) for name, value in values.items()]
+        # For each copy: the input's name, its base, and the base of the output that replaces it.
+        self.in_place = [
+            (lowered.inputs[old], bases[old], bases[copy.stores[0].buffer]) for old, copy in ordered.copies.items()
+        ]
+        self.step_count = len(steps)
+        self.allocations: list[Dim] = [*map(nbytes, fresh), *([arena] if offsets else [])]
+        self.costs = [step.cost for step in steps]
+        self.linked: list[Callable[[Sequence[int]], Launcher] | None] = []
+
+    def link(self) -> None:
+        """Compiles the kernels."""
+        self.linked = [
+            self.target.link(section.steps, self._places, self.evaluator) if section.steps else None
+            for section in self.sections
+        ]
+
+    def evaluator(self, words: Sequence[Word]) -> Callable[[Sequence[int]], np.ndarray]:
+        floats = [(k, word.dtype) for k, word in enumerate(words) if isinstance(word, SizeAsFloat)]
+        evaluate = self._sizes.evaluator([word.size if isinstance(word, SizeAsFloat) else word for word in words])
+
+        def with_floats(sizes: Sequence[int]) -> np.ndarray:
+            values = evaluate(sizes)
+            for k, dtype in floats:
+                values[k] = bits(values[k], dtype)
+            return values
+
+        return with_floats
+
+    def error(self, failure: Failure, sizes: Sequence[int]) -> InvalidData:
+        origin, message, dims = failure.fault
+        text = message.format(*self.evaluator(dims)(sizes).tolist(), value=failure.value)
+        return InvalidData(f"{describe(origin)}: {text}", op=origin.op, node=origin.node)
+
+    def kernels(self) -> list[dict[str, Any]]:
+        return [
+            {"nodes": list(dict.fromkeys(origin.node or origin.op for origin in work.origins)), "source": step.source}
+            for section in self.sections
+            for step, work in zip(section.steps, section.works)
+        ]
+
+
+def schedule(works: Sequence[Work], target: Target) -> Section:
+    pairs = [(step, work) for work in works for step in target.schedule(work)]
+    return Section([step for step, _ in pairs], [work for _, work in pairs])
+
+
+def flat_outputs(outputs: Mapping[str, Value | list[Value]]) -> dict[str, Value]:
+    flat = {}
+    for name, value in outputs.items():
+        flat |= {f"{name}.{k}": item for k, item in enumerate(value)} if isinstance(value, list) else {name: value}
+    return flat
+
+
+def describe(origin: Origin) -> str:
+    return origin.op if origin.node is None else f"node {origin.node!r} ({origin.op})"
+
+
+def refuse_uninitialised(traced: Traced, names: Sequence[str]) -> None:
+    """A tensor with no data may be handed on, and nothing else."""
+    if not names:
+        return
+    missing: dict[Value, str] = {}
+    for node in traced.trace.nodes.values():
+        if node.primitive.name == "input" and node.params["key"] in names:
+            missing[node.outputs[0]] = node.params["key"]
+        for value in node.inputs:
+            if value in missing and node.primitive.name == "with_gradient":
+                missing[node.outputs[0]] = missing[value]
+            elif value in missing:
+                detail = f"{describe(node.origin)}: the input {missing[value]!r} has a dtype and a shape but no data"
+                raise Invalid(detail, op=node.origin.op, node=node.origin.node, field=missing[value])
