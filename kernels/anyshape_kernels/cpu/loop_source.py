@@ -163,7 +163,7 @@ class Writer:
         elif expr.kind == "check":
             self.faults.append(expr.detail)
             value, ok = (self.use(arg, lanes) for arg in expr.args)
-            text = f"check({value}, {ok}, {'count' if lanes > 1 else 1}, status, {len(self.faults) - 1})"
+            text = f"check({value}, {ok}, {'count' if lanes > 1 else 1}, status, {len(self.faults)})"
         elif expr.kind == "scan":
             text = self.scan(expr)
         else:
