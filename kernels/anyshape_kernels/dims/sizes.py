@@ -1,0 +1,200 @@
+"""What one trace knows and assumes about its dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Self
+
+import numpy as np
+
+from anyshape_kernels.dims import cases, evaluate
+from anyshape_kernels.dims.algebra import add, compare, negate, parts_of, shortest
+from anyshape_kernels.dims.facts import Facts
+from anyshape_kernels.dims.terms import MAX_DEPTH, MAX_LENGTH, Cond, Condition, Dim, Form, Sym, variable
+from anyshape_kernels.errors import InvalidShape, TooLarge
+
+MAX_CONSTRAINTS = 4096
+
+
+def too_long() -> TooLarge:
+    return TooLarge(f"a dimension's expression grows past the limit of {MAX_LENGTH} characters or {MAX_DEPTH} levels")
+
+
+class Sizes:
+    """A context in which symbolic dimensions are used. This one, the default, assumes nothing."""
+
+    @staticmethod
+    def inferring() -> Inferring:
+        return Inferring()
+
+    @staticmethod
+    def planning() -> Planning:
+        return Planning()
+
+    def __enter__(self) -> Self:
+        self._token = current.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        current.reset(self._token)
+
+    def knows(self, cond: Cond) -> bool:
+        return False
+
+    def decide(self, cond: Cond) -> bool:
+        if self.knows(cond):
+            return True
+        opposite = negate(cond)
+        if isinstance(opposite, Cond) and self.knows(opposite):
+            return False
+        question = "the value of a -1 dimension" if cond.is_unknown else f"whether {cond.text}"
+        raise InvalidShape(f"the result depends on {question}, so that size must be given as a number")
+
+    def assume(self, cond: Cond) -> bool:
+        """Takes `cond` as true from now on, unless it cannot be."""
+        return self.decide(cond)
+
+    def conflict(self, cond: Condition) -> str:
+        """What to add to the message when `cond` could not be assumed."""
+        return ""
+
+    def select(self, cond: Cond, a: Dim, b: Dim) -> Dim:
+        return cases.choose(cond, a, b)
+
+    def pin(self, dim: Sym) -> int:
+        """A number to stand for an operand whose result would be too long."""
+        raise too_long()
+
+    def spell(self, dim: Sym) -> str:
+        """The dimension in a message."""
+        return "-1" if dim.is_unknown else dim.text
+
+
+class Inferring(Sizes):
+    """Names may be 0, and what must hold of them is collected as constraints."""
+
+    def __init__(self) -> None:
+        self._facts = Facts()
+        self._required: dict[Cond, None] = {}
+        self._proved: set[Cond] = set()
+        # Answers that may get better when more is assumed.
+        self._unproved: set[Cond] = set()
+        self._selected: dict[tuple[Cond, Dim, Dim], Dim] = {}
+        self._unknowns = 0
+
+    def name(self, name: str) -> Sym:
+        return variable("name", name)
+
+    def unknown(self) -> Sym:
+        self._unknowns += 1
+        return variable("unknown", f"?{self._unknowns}")
+
+    def knows(self, cond: Cond) -> bool:
+        if cond not in self._proved and cond not in self._unproved:
+            (self._proved if self._facts.refutes(negate(cond)) else self._unproved).add(cond)
+        return cond in self._proved
+
+    def assume(self, cond: Cond) -> bool:
+        if cond in self._proved:
+            return True
+        for part in parts_of("and", cond):
+            if self.knows(part):
+                continue
+            facts = self._facts.given(part)
+            if facts is None or self._facts.refutes(part):
+                return False
+            # Constraints on a -1 are not reported, so say what this one means for the names, if it means anything.
+            stated = self._facts.reduce(part) if part.is_unknown else part
+            self._required.update(dict.fromkeys(parts_of("and", stated)))
+            if len(self._required) > MAX_CONSTRAINTS:
+                raise TooLarge(f"the shapes need more than the limit of {MAX_CONSTRAINTS} constraints")
+            self._facts = facts
+            self._proved.add(part)
+            self._unproved.clear()
+            self._selected.clear()
+        self._proved.add(cond)
+        return True
+
+    def conflict(self, cond: Condition) -> str:
+        atoms = set(cond.atoms if isinstance(cond, Cond) else ())
+        causes = []
+        for earlier in reversed(self._required):
+            if not atoms.isdisjoint(earlier.atoms) and not earlier.is_unknown:
+                causes.append(f"({earlier.text})" if earlier.kind == "or" else earlier.text)
+                atoms |= earlier.atoms
+        return f", given that {' and '.join(causes[:4][::-1])}" if causes else ""
+
+    def select(self, cond: Cond, a: Dim, b: Dim) -> Dim:
+        key = cond, a, b
+        if key not in self._selected:
+            self._selected[key] = cases.choose(cond, a, b, self._facts)
+        return self._selected[key]
+
+    def describe(self, dim: Dim) -> int | str:
+        """The dimension in a reply: as short as the constraints allow, or -1 if it depends on a -1."""
+        forms = [x for x in (dim, self._facts.reduce(dim)) if not (isinstance(x, Sym) and x.is_unknown)]
+        best = shortest(*forms) if forms else -1
+        return best.text if isinstance(best, Sym) else best
+
+    @property
+    def constraints(self) -> list[str]:
+        """What was required, in order, less what later constraints imply."""
+        kept = []
+        later = Facts()
+        for cond in reversed(self._required):
+            if not cond.is_unknown and later.reduce(cond) is not True:
+                kept.append(cond.text)
+                # One that divides cannot stand in for the one that keeps its divisor from 0.
+                if not any(atom.kind in ("//", "%") for atom in cond.atoms):
+                    later = later.given(cond) or later
+        return kept[::-1]
+
+
+class Planning(Sizes):
+    """Each symbol is at least 2 and has a hint. Questions are answered from the hints, and recorded as guards."""
+
+    def __init__(self) -> None:
+        self._symbols: list[Sym] = []
+        self._hints: dict[Form, int] = {}
+        self._answers: dict[Cond, bool] = {}
+
+    def symbol(self, hint: int) -> Sym:
+        assert hint >= 2
+        symbol = variable("symbol", f"s{len(self._symbols)}")
+        self._symbols.append(symbol)
+        self._hints[symbol.terms[0][0][0]] = hint
+        return symbol
+
+    def hint(self, dim: Dim) -> int:
+        return evaluate.value(dim, self._hints)
+
+    def decide(self, cond: Cond) -> bool:
+        answer = self._answers.get(cond)
+        if answer is None:
+            answer = self._answers[cond] = bool(evaluate.value(cond, self._hints))
+        return answer
+
+    def select(self, cond: Cond, a: Dim, b: Dim) -> Dim:
+        return a if self.decide(cond) else b
+
+    def pin(self, dim: Sym) -> int:
+        hint = self.hint(dim)
+        bool(compare("==", add(dim, -hint)))
+        return hint
+
+    def spell(self, dim: Sym) -> str:
+        return str(self.hint(dim))
+
+    def guards(self) -> Callable[[Sequence[int]], bool]:
+        """Tells whether sizes for the symbols, in order, give every answer that the hints have given so far."""
+        answers = list(self._answers.values())
+        outcomes = evaluate.compiled(self._symbols, list(self._answers))
+        return lambda sizes: min(sizes, default=2) >= 2 and outcomes(sizes) == answers
+
+    def evaluator(self, dims: Sequence[Dim]) -> Callable[[Sequence[int]], np.ndarray]:
+        """Gives `dims` as a new int64 array, from sizes for the symbols."""
+        return evaluate.as_array(self._symbols, dims)
+
+
+current: ContextVar[Sizes] = ContextVar("sizes", default=Sizes())  # noqa: B039 (it has no state)
