@@ -4,7 +4,7 @@ dtype, n (a power of two up to 64) and combine are literals; addresses, byte str
 A count of n or more means every lane, and one of 0 or less none. Halves are only stored, selected and cast.
 """
 
-from anyshape_kernels.cpu.lanes import across, arithmetic, casts, exponential, memory, vector
+from anyshape_kernels.cpu.lanes import across, arithmetic, casts, exponential, logarithm, memory, periodic, vector
 from anyshape_kernels.cpu.lanes.binding import Lanes as Lanes
 from anyshape_kernels.cpu.lanes.binding import expose
 from anyshape_kernels.cpu.lanes.features import REGISTER_BYTES as REGISTER_BYTES
@@ -67,12 +67,12 @@ le = expose(arithmetic.le)
 
 exp = expose(exponential.exp)
 expm1 = expose(exponential.expm1)
-log = expose(exponential.log)
-log1p = expose(exponential.log1p)
-log2 = expose(exponential.log2)
-sin = expose(exponential.sin)
-cos = expose(exponential.cos)
 tanh = expose(exponential.tanh)
 erf = expose(exponential.erf)
-pow_ = expose(exponential.pow_)
-fmod = expose(exponential.fmod)
+log = expose(logarithm.log)
+log1p = expose(logarithm.log1p)
+log2 = expose(logarithm.log2)
+pow_ = expose(logarithm.pow_)
+sin = expose(periodic.sin)
+cos = expose(periodic.cos)
+fmod = expose(periodic.fmod)

@@ -14,13 +14,19 @@ from anyshape_kernels.cpu.lanes.vector import ELEMENTS, Vec, at_least, branch, c
 
 def by_count(count: Word | None, n: int, partial: Callable[[Word], Vec | None], full: Callable[[], Vec | None]) -> Any:
     """`full` if there is no count or it covers all n lanes, else `partial` of a count from 0 to n - 1."""
-    return full() if count is None else branch(count < n, lambda: partial(at_least(count, 0)), full)
+    if count is None or (count.literal or 0) >= n:
+        return full()
+    return branch(count < n, lambda: partial(at_least(count, 0)), full)
 
 
 def leading(count: Word, n: int, bits: int) -> Vec:
     """True in the first `count` <= n lanes. Comparing at the width of the data saves reshaping the mask."""
     dtype = f"int{max(bits, 8)}"
     return numbers(range(n), dtype) < count.to(dtype).broadcast(n)
+
+
+def lowest_bit(bits: Word) -> Vec:
+    return (~bits & bits - 1).apply("ctpop")
 
 
 def splat(scalar: Vec, dtype: str, n: int) -> Vec:

@@ -29,14 +29,17 @@ def abs_(a: Vec) -> Vec:
     return abs(a)
 
 
+def _unless_nan(a: Vec, chosen: Vec) -> Vec:
+    """The fence keeps the choice one instruction, which passes on a NaN in its second operand only."""
+    return select(a.is_nan, a, chosen.fenced()) if a.kind == "float" else chosen
+
+
 def maximum(a: Vec, b: Vec) -> Vec:
-    larger = select(a > b, a, b)
-    return select(a.is_nan, a, larger) if a.kind == "float" else larger
+    return _unless_nan(a, select(a > b, a, b))
 
 
 def minimum(a: Vec, b: Vec) -> Vec:
-    smaller = select(a < b, a, b)
-    return select(a.is_nan, a, smaller) if a.kind == "float" else smaller
+    return _unless_nan(a, select(a < b, a, b))
 
 
 COMBINE = {"add": add, "mul": mul, "maximum": maximum, "minimum": minimum}

@@ -65,7 +65,9 @@ def _half_type(n: int) -> ir.Type:
 # Without F16C, LLVM converts `half` by calling a library that the JIT does not have.
 def _from_float16(v: Vec) -> Vec:
     if F16C:
-        return Vec(builder().fpext(builder().bitcast(v.value, _half_type(v.n)), llvm_type("float32", v.n)), "float32")
+        half = builder().bitcast(v.value, _half_type(v.n))
+        # Unfenced, a rounding such as floor moves to `half`, where it is done lane by lane.
+        return Vec(builder().fpext(half, llvm_type("float32", v.n)), "float32").fenced()
     bits = v.as_uint().to("int32")
     size = bits & 0x7FFF
     normal = (size << 13) + select(size >= 0x7C00, size.like(255 - 31 << 23), 127 - 15 << 23)
@@ -75,7 +77,8 @@ def _from_float16(v: Vec) -> Vec:
 
 def _to_float16(x: Vec) -> Vec:
     if F16C:
-        return Vec(builder().bitcast(builder().fptrunc(x.value, _half_type(x.n)), llvm_type("uint16", x.n)), "uint16")
+        half = builder().fptrunc(x.value, _half_type(x.n))
+        return Vec(builder().bitcast(half, llvm_type("uint16", x.n)), "uint16")
     size = at_most(abs(x), 65536.0)
     bits = size.as_int()
     normal = bits - (127 - 15 << 23) + 0xFFF + (bits >> 13 & 1) >> 13

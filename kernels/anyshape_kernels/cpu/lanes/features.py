@@ -1,4 +1,4 @@
-"""What the CPU that Numba compiles for can do. Guessing too little is only slow, so unlisted features count as absent."""
+"""What the CPU that Numba compiles for can do. Unlisted features count as absent, which is slow but safe."""
 
 import platform
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from llvmlite import ir
 from numba.core import cgutils
 
-from anyshape_kernels.cpu.lanes.across import by_count, leading
+from anyshape_kernels.cpu.lanes.across import by_count, leading, lowest_bit
 from anyshape_kernels.cpu.lanes.arithmetic import COMBINE
 from anyshape_kernels.cpu.lanes.binding import Word
 from anyshape_kernels.cpu.lanes.features import AVX2, AVX512
@@ -128,6 +128,8 @@ def load_strided(address: Word, stride: Word, dtype: str, n: int, count: Word | 
         return load_strided(address, stride, "uint8", n, count).ne(0)
 
     def full() -> Vec:
+        if stride.literal == -_size(dtype):
+            return _read(address + stride * (n - 1), dtype, n).shuffle(range(n)[::-1])
         v = constant(0, dtype, n)
         for lane in range(n):
             v = v.insert(lane, _read(address + stride * lane, dtype))
@@ -181,8 +183,8 @@ def prefetch(address: Word) -> None:
 
 
 def report(status: Word, fault: Word, offender: Word) -> None:
-    """Fills the status with 1 + `fault` and the offender, unless another failure got there first."""
-    swap = builder().cmpxchg(_pointer(status, "int64"), fault.like(0).value, (fault + 1).value, "monotonic")
+    """Fills the status with the `fault`, which is never 0, and the offender, unless another failure got there first."""
+    swap = builder().cmpxchg(_pointer(status, "int64"), fault.like(0).value, fault.value, "monotonic")
     won = Vec(builder().extract_value(swap, 1), "bool")
     branch(won, lambda: _write(status + 8, offender), lambda: None)
 
@@ -191,9 +193,7 @@ def check(v: Vec, ok: Vec, count: Word, status: Word, fault: Word) -> Vec:
     """v where ok, else 0. Reports the first of the `count` lanes that is not ok."""
 
     def fail() -> None:
-        bad = ~ok
-        mask = builder().bitcast(bad.value, ir.IntType(v.n))
-        lane = Vec(builder().zext(builder().cttz(mask, ir.IntType(1)(0)), ir.IntType(64)), "int64")
+        lane = lowest_bit((~ok).bitmask())
         branch(lane < count, lambda: report(status, fault, v[lane].to("int64")), lambda: None)
 
     branch((~ok).any(), fail, lambda: None)

@@ -139,6 +139,12 @@ class Vec:
         return f"{f'v{self.n}' if self.n else ''}{'f' if self.kind == 'float' else 'i'}{self.bits}"
 
     @property
+    def literal(self) -> int | None:
+        """The value of an integer scalar, if it is known while compiling."""
+        known = getattr(self.value, "constant", None)
+        return known if isinstance(known, int) else None
+
+    @property
     def is_nan(self) -> Vec:
         return self.ne(self)
 
@@ -152,6 +158,10 @@ class Vec:
     def apply(self, intrinsic: str, *others: Operand) -> Vec:
         arguments = [self.like(other).value for other in (self, *others)]
         return Vec(call(f"llvm.{intrinsic}.{self.suffix}", self.value.type, *arguments), self.dtype)
+
+    def fenced(self) -> Vec:
+        """The same floats, but LLVM cannot merge what made them with what uses them."""
+        return self.apply("arithmetic.fence")
 
     def view(self, dtype: str) -> Vec:
         """The same bits as another dtype; the lane count follows from the widths."""
@@ -188,6 +198,10 @@ class Vec:
     def broadcast(self, n: int) -> Vec:
         """This scalar, or lane 0, in each of n lanes."""
         return (self if self.n else constant(0, self.dtype, 1).insert(0, self)).shuffle([0] * n)
+
+    def bitmask(self) -> Vec:
+        """These bools as the bits of an int64 scalar, lane 0 lowest."""
+        return Vec(builder().zext(builder().bitcast(self.value, ir.IntType(self.n)), ir.IntType(64)), "int64")
 
     def any(self) -> Vec:
         return Vec(call(f"llvm.vector.reduce.or.{self.suffix}", ir.IntType(1), self.value), "bool")
