@@ -1,0 +1,174 @@
+"""What a sort does in registers, a block of entries at a time.
+
+An entry is an element's key and its index, so no two are equal and any correct order is the stable one. It takes one
+int64 word if both fit, the key on top, and otherwise two, which lie `plane` bytes apart. Blocks are read whole, so a
+buffer of entries needs a block of room after its last one. Writing to a plane of 0 writes the indices alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from anyshape_kernels.cpu.lanes import REGISTER_BYTES, across
+from anyshape_kernels.cpu.lanes.across import keep, ramp
+from anyshape_kernels.cpu.lanes.binding import Word, expose
+from anyshape_kernels.cpu.lanes.memory import gather, load, store
+from anyshape_kernels.cpu.lanes.vector import ELEMENTS, Vec, at_most, branch, select
+
+# Four registers keep the CPU busy while the next block's address is still being worked out.
+BLOCK_WORDS = 4 * REGISTER_BYTES // 8
+FEW = 8
+
+_LAST = 2**63 - 1
+_INFINITY = {"float16": 0x7C00, "bfloat16": 0x7F80, "float32": 0xFF << 23, "float64": 0x7FF << 52}
+
+# The keys and then the indices, or both in one.
+Entries = list[Vec]
+
+
+def _keys(source: Word, stride: Word, count: Word, flip: Word, dtype: str, n: int) -> Vec:
+    """Signed integers in the order wanted, with every NaN the largest and both zeros equal. `flip` is 0 or -1."""
+    x = _elements(source, stride, count, dtype, n)
+    if dtype in _INFINITY:
+        bits = x.as_int()
+        size = bits & (1 << x.bits - 1) - 1
+        x = select(size > _INFINITY[dtype], _INFINITY[dtype] + 1, select(bits < 0, -size, size))
+    key = "int64" if x.bits == 64 else "int32"
+    return x.to(key) ^ flip.to(key).broadcast(n)
+
+
+def _elements(source: Word, stride: Word, count: Word, dtype: str, n: int) -> Vec:
+    if n == 1:
+        return load(source, dtype, 1)
+    x = branch(
+        stride.ne(ELEMENTS[dtype].bits // 8),
+        lambda: gather(ramp(source, stride, n), dtype, count),
+        lambda: load(source, dtype, n, count),
+    )
+    assert x is not None
+    return x
+
+
+def _entries(keys: Vec, index: Word, words: int) -> Entries:
+    keys, indices = keys.to("int64"), ramp(index, index.like(1), keys.n)
+    return [keys << 32 | indices] if words == 1 else [keys, indices]
+
+
+def _padded(entries: Entries, count: Word) -> Entries:
+    """Lanes past the count sort last."""
+    return [keep(word, count, word.like(_LAST)) for word in entries]
+
+
+def _read(source: Word, plane: Word, count: Word, words: int) -> Entries:
+    return _padded([load(source + plane * word, "int64", BLOCK_WORDS // words) for word in range(words)], count)
+
+
+def _write(target: Word, plane: Word, entries: Entries, count: Word | None = None) -> None:
+    if len(entries) == 1:
+        store(target, entries[0] & select(plane.eq(0), 2**32 - 1, plane.like(-1)).broadcast(entries[0].n), count)
+    else:
+        # On a plane of 0 the indices overwrite the keys.
+        store(target, entries[0], count)
+        store(target + plane, entries[1], count)
+
+
+def _before(a: Entries, b: Entries) -> Vec:
+    return a[0] < b[0] if len(a) == 1 else (a[0] < b[0]) | (a[0].eq(b[0]) & (a[1] < b[1]))
+
+
+def _chosen(condition: Vec, a: Entries, b: Entries) -> Entries:
+    return [select(condition, one, other) for one, other in zip(a, b)]
+
+
+def _shuffled(entries: Entries, lanes: Sequence[int]) -> Entries:
+    return [word.shuffle(lanes) for word in entries]
+
+
+def _exchanged(entries: Entries, flipped_bits: int) -> Entries:
+    """Puts in order each pair of lanes whose numbers differ by `flipped_bits`."""
+    n = entries[0].n
+    partners = _shuffled(entries, [lane ^ flipped_bits for lane in range(n)])
+    ahead = _before(entries, partners)
+    lower, higher = _chosen(ahead, entries, partners), _chosen(ahead, partners, entries)
+    lanes = [lane if lane < lane ^ flipped_bits else n + lane for lane in range(n)]
+    return [low.shuffle(lanes, high) for low, high in zip(lower, higher)]
+
+
+def _untangled(entries: Entries, length: int) -> Entries:
+    """Sorts each stretch of `length` lanes, given that it rises and then falls, or is a rotation of that."""
+    while (length := length // 2) >= 1:
+        entries = _exchanged(entries, length)
+    return entries
+
+
+def _sorted(entries: Entries) -> Entries:
+    """Batcher's bitonic network."""
+    for level in range(entries[0].n.bit_length() - 1):
+        entries = _untangled(_exchanged(entries, (2 << level) - 1), 1 << level)
+    return entries
+
+
+@expose
+def enter(
+    target: Word, plane: Word, source: Word, stride: Word, index: Word, count: Word, flip: Word, dtype: str, words: int
+) -> None:
+    """Writes a block of entries for the elements at `source`, the first of which has `index`."""
+    _write(target, plane, _entries(_keys(source, stride, count, flip, dtype, BLOCK_WORDS // words), index, words))
+
+
+@expose
+def enter_one(target: Word, plane: Word, source: Word, index: Word, flip: Word, dtype: str, words: int) -> None:
+    one = index.like(1)
+    _write(target, plane, _entries(_keys(source, one, one, flip, dtype, 1), index, words))
+
+
+@expose
+def contenders(bar: Word, source: Word, stride: Word, count: Word, flip: Word, dtype: str, words: int) -> Vec:
+    """A bit for each of a block of elements whose key is less than that of the entry whose first word is `bar`."""
+    keys = _keys(source, stride, count, flip, dtype, BLOCK_WORDS // words)
+    ahead = keys < (bar >> 32 if words == 1 else bar).to(keys.dtype).broadcast(keys.n)
+    return ahead.bitmask() & (count.like(1) << at_most(count, keys.n)) - 1
+
+
+@expose
+def sort_few(
+    target: Word, wanted: Word, source: Word, stride: Word, count: Word, flip: Word, dtype: str, words: int
+) -> None:
+    """Goes from up to `FEW` elements straight to their first `wanted` indices."""
+    zero = count.like(0)
+    entries = _entries(_keys(source, stride, count, flip, dtype, FEW), zero, words)
+    _write(target, zero, _sorted(_padded(entries, count)), wanted)
+
+
+@expose
+def sort_block(address: Word, plane: Word, count: Word, words: int) -> None:
+    _write(address, plane, _sorted(_read(address, plane, count, words)))
+
+
+@expose
+def copy_block(target: Word, target_plane: Word, source: Word, plane: Word, count: Word, words: int) -> None:
+    _write(target, target_plane, _read(source, plane, count.like(BLOCK_WORDS), words), count)
+
+
+@expose
+def merge_block(
+    target: Word,
+    target_plane: Word,
+    room: Word,
+    left: Word,
+    lefts: Word,
+    right: Word,
+    rights: Word,
+    plane: Word,
+    words: int,
+) -> Vec:
+    """Writes the least block of two sorted runs, or `room` entries of it, and gives how many came from the left."""
+    a, b = _read(left, plane, lefts, words), _read(right, plane, rights, words)
+    n = a[0].n
+    b = _shuffled(b, range(n)[::-1])
+    from_left = _before(a, b)
+    _write(target, target_plane, _untangled(_chosen(from_left, a, b), n), room)
+    return from_left.bitmask().apply("ctpop")
+
+
+lowest_bit = expose(across.lowest_bit)
