@@ -1,0 +1,52 @@
+"""From a kernel's source to a cubin. This needs no card and no driver."""
+
+import functools
+import re
+import threading
+from importlib.metadata import version
+from types import SimpleNamespace
+
+from anyshape_kernels.cuda.step import BLOCK, Kernel
+from anyshape_kernels.runtime.cache import KernelCache
+
+Capability = tuple[int, int]
+
+_compiling = threading.Lock()
+
+
+def to_ptx(kernel: Kernel, capability: Capability) -> str:
+    from numba import cuda
+    from numba.cuda import dispatcher
+
+    with _compiling:
+        # Numba asks the current card for the capability of each device function, and would make a context to do so.
+        original = dispatcher.get_current_device
+        dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=capability)
+        try:
+            return cuda.compile_ptx(kernel, (cuda.types.int64,), cc=capability, launch_bounds=BLOCK)[0]
+        finally:
+            dispatcher.get_current_device = original
+
+
+def to_cubin(ptx: str, capability: Capability) -> bytes:
+    from cuda.core import Program, ProgramOptions
+
+    return bytes(Program(ptx, "ptx", ProgramOptions(arch="sm_{}{}".format(*capability))).compile("cubin").code)
+
+
+@functools.cache
+def toolchain() -> str:
+    from cuda.bindings import nvjitlink, nvvm
+
+    return f"{version('numba-cuda')} {nvvm.version()} {nvjitlink.version()}"
+
+
+def cached_cubin(cache: KernelCache, source: str, capability: Capability) -> tuple[bytes, bytes]:
+    """The name of the kernel's entry, and its cubin."""
+    name = cache.name(f"{source}# {capability} {toolchain()}") + ".cubin"
+    if not (stored := cache.read(name)):
+        ptx = to_ptx(cache.module(source).kernel, capability)
+        (entry,) = re.findall(r"\.entry ([\w$]+)", ptx)
+        cache.write(name, stored := entry.encode() + b"\n" + to_cubin(ptx, capability))
+    entry, _, cubin = stored.partition(b"\n")
+    return entry, cubin

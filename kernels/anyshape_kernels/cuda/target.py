@@ -1,0 +1,155 @@
+"""The CUDA target: picks the kernels for a plan, lays their frames out in one table, and runs them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from anyshape_kernels.compiler.body import Word
+from anyshape_kernels.compiler.loops import Buffer, Loop, Routine, Work
+from anyshape_kernels.cuda import SIMULATED, attention, gather_tree, loop, matmul, sort
+from anyshape_kernels.cuda.blas import Gemm
+from anyshape_kernels.cuda.step import MOST_BLOCKS, Address, Launch, Step
+from anyshape_kernels.dtypes import ITEMSIZE
+from anyshape_kernels.runtime.cache import KernelCache
+from anyshape_kernels.runtime.memory import Pool
+from anyshape_kernels.runtime.recent import Recent
+from anyshape_kernels.runtime.target import Evaluator, Failure, Launcher, Place
+from anyshape_kernels.tensor import Device
+
+ROUTINES: dict[str, Callable[[Routine], Sequence[Step]]] = {
+    "matmul": matmul.schedule,
+    "argsort": sort.schedule,
+    "gather_tree": gather_tree.schedule,
+    "attention": attention.schedule,
+    "attention_grad": attention.schedule_grad,
+}
+
+# A request to stop is noticed after at most this many steps.
+STEPS_BETWEEN_STOPS = 1024
+# Grids are rounded up to these, so that sizes which grow seldom need a new graph.
+GRIDS = 1 << np.arange(MOST_BLOCKS.bit_length())
+GRAPHS_KEPT = 8
+# Two more bases after a run's own: the table's address, and 0 for words that are no address.
+TABLE, PLAIN = -2, -1
+
+# By the index of its first step: what launches a stretch of our own kernels, or None for a call of cuBLAS.
+Recorded = dict[int, Callable[[], object] | None]
+
+
+class CudaTarget:
+    name: Device = "cuda"
+
+    def __init__(self, host_pool: Pool, cache: KernelCache):
+        self.card: Any
+        if SIMULATED:
+            from anyshape_kernels.cuda.simulator import Simulator
+
+            self.card = Simulator(host_pool, cache)
+        else:
+            from anyshape_kernels.cuda.card import Card
+
+            self.card = Card(cache)
+        self.pool: Pool = self.card.pool
+        # One plan runs at a time, so each needs only one table on the card.
+        self.turn = threading.Lock()
+
+    def describe(self) -> dict[str, Any]:
+        return {"name": self.name, **self.card.describe(), "memory": self.pool.limit}
+
+    def schedule(self, work: Work) -> Sequence[Step]:
+        return loop.schedule(work) if isinstance(work, Loop) else ROUTINES[work.name](work)
+
+    def link(
+        self, steps: Sequence[Step], places: dict[Buffer, Place], evaluator: Evaluator
+    ) -> Callable[[Sequence[int]], Launcher]:
+        return Table(self, steps, places, evaluator).bind
+
+    def copy_in(self, address: int, host_address: int, nbytes: int) -> None:
+        if nbytes:
+            self.card.copy_in(address, host_address, nbytes)
+
+    def copy_out(self, host_address: int, address: int, nbytes: int) -> None:
+        if nbytes:
+            self.card.copy_out(host_address, address, nbytes)
+
+
+class Table:
+    """A plan's status and the frames of all its steps. It is filled in on the host and copied up for each run."""
+
+    def __init__(self, target: CudaTarget, steps: Sequence[Step], places: dict[Buffer, Place], evaluator: Evaluator):
+        self._card, self._turn, self._steps = target.card, target.turn, steps
+        self._kernels = [None if isinstance(step, Gemm) else self._card.kernel(step.source) for step in steps]
+        self._faults = [fault for step in steps for fault in step.faults]
+        self._frames: list[int] = []
+
+        def entry(word: Word | Address) -> tuple[int, Word]:
+            if not isinstance(word, Address):
+                return PLAIN, word
+            place = places[word.buffer]
+            return place.base, place.offset + word.offset * ITEMSIZE[word.buffer.dtype]
+
+        entries, faults_before = [entry(0), entry(0)], 0
+        for step in steps:
+            if SIMULATED:  # which checks every access against the ends of the step's buffers
+                ends = [Address(buffer, end) for buffer in dict.fromkeys(step.buffers) for end in (0, buffer.size)]
+                entries += map(entry, (*ends, len(ends)))
+            entries += (TABLE, 0), entry(faults_before)
+            self._frames.append(len(entries))
+            entries += map(entry, step.words)
+            faults_before += len(step.faults)
+        self._bases = np.array([base for base, _ in entries])
+        self._evaluate = evaluator([word for _, word in entries] + [step.blocks for step in steps])
+        self._address, self._memory = self._card.allocate(8 * len(entries))
+        self._recorded: Recent[Recorded] = Recent(GRAPHS_KEPT)
+
+    def bind(self, sizes: Sequence[int]) -> Launcher:
+        offsets, wanted = np.split(self._evaluate(sizes), [len(self._bases)])
+        return partial(self._run, offsets, GRIDS[np.searchsorted(GRIDS[:-1], wanted)])
+
+    def _run(
+        self, offsets: np.ndarray, grids: np.ndarray, addresses: Sequence[int], stop: np.ndarray | None
+    ) -> Failure | None:
+        words = offsets + np.array([*addresses, self._address, 0], np.int64)[self._bases]
+        status = np.zeros(2, np.int64)
+        with self._turn:
+            try:
+                self._card.write(self._address, words)
+                self._queue(self._record(grids), words, stop)
+                if self._faults:
+                    self._card.read(self._address, status)
+            finally:  # the caller is about to give its memory back
+                self._card.wait()
+        return Failure(self._faults[status[0] - 1], int(status[1])) if status[0] else None
+
+    def _queue(self, recorded: Recorded, words: np.ndarray, stop: np.ndarray | None) -> None:
+        for index, launch in recorded.items():
+            if stop is not None and index % STEPS_BETWEEN_STOPS == 0:
+                if index:
+                    self._card.wait()
+                if stop[0]:
+                    return
+            if launch:
+                launch()
+            else:
+                step, frame = self._steps[index], self._frames[index]
+                self._card.gemm(step, words[frame : frame + len(step.words)].tolist())
+
+    def _record(self, grids: np.ndarray) -> Recorded:
+        """Calls of cuBLAS stay outside the graphs, which would otherwise hold their addresses and sizes."""
+        key = grids.tobytes()
+        if (recorded := self._recorded.get(key)) is None:
+            stretches: dict[int, list[Launch]] = {}
+            stretch: list[Launch] = []
+            for index, (step, kernel, frame) in enumerate(zip(self._steps, self._kernels, self._frames)):
+                if not (kernel and stretch and index % STEPS_BETWEEN_STOPS):
+                    stretch = stretches[index] = []
+                if kernel:
+                    stretch.append(Launch(kernel, int(grids[index]), step.shared_bytes, self._address + 8 * frame))
+            recorded = {index: self._card.record(each) if each else None for index, each in stretches.items()}
+            self._recorded.put(key, recorded, 1)
+        return recorded
