@@ -6,7 +6,7 @@ from anyshape_kernels.compiler.body import COSTLY, axes_by_locality, merge_axes
 from anyshape_kernels.compiler.exprs import Exprs, accesses
 from anyshape_kernels.compiler.loops import Access, Buffer, Loop
 from anyshape_kernels.compiler.strides import contiguous
-from anyshape_kernels.cpu.loop_source import AlongRows, DownColumns, Temporary, Writer
+from anyshape_kernels.cpu.loop_source import AlongRows, DownColumns, Temporary, TileWriter
 from anyshape_kernels.cpu.step import OWN_SCRATCH, Operand, Step
 from anyshape_kernels.dims import Dim, ceil_div, maximum, minimum, product
 from anyshape_kernels.dtypes import ITEMSIZE
@@ -30,7 +30,7 @@ def schedule(loop: Loop) -> list[Step]:
     loop = as_rows_and_columns(merge_axes(loop))
     *outer, rows, columns = loop.shape
     if loop.axis == len(outer):
-        writer: Writer = DownColumns(loop, loop.axis)
+        writer: TileWriter = DownColumns(loop, loop.axis)
         revisited = sum(stage.has_pass for stage in writer.stages) > 1
         width = strip_width(columns, REVISITED_STRIP_COLUMNS if revisited else STRIP_COLUMNS, writer)
         tile, tiles, points_across = (rows, width), product(outer) * ceil_div(columns, width), width
@@ -72,14 +72,14 @@ def tile_width(loop: Loop) -> int:
     return TRANSPOSED_TILE if transposed else TILE_POINTS
 
 
-def strip_width(columns: Dim, widest: int, writer: Writer) -> Dim:
+def strip_width(columns: Dim, widest: int, writer: TileWriter) -> Dim:
     """Strips of equal width. Where the rows cannot be split, there are several so that threads can share them."""
     strips = maximum(ceil_div(columns, widest), 1 if writer.reduces else 4)
     return minimum(columns, ceil_div(columns, strips * writer.lanes) * writer.lanes)
 
 
 def step(
-    loop: Loop, writer: Writer, tile: tuple[Dim, Dim], phase: int = -1, shared: dict[Temporary, Buffer] | None = None
+    loop: Loop, writer: TileWriter, tile: tuple[Dim, Dim], phase: int = -1, shared: dict[Temporary, Buffer] | None = None
 ) -> Step:
     """The whole loop, or one phase of it. The phases hand values on through the `shared` buffers."""
     shape, outer_zeros = loop.shape, (0,) * (len(loop.shape) - 2)
@@ -115,7 +115,7 @@ def shared_layout(temporary: Temporary, shape: Shape, parts: Dim, down: bool) ->
     return product(held), (*outer, 0, column) if down else (*outer, row, 0)
 
 
-def cost_of_a_point(loop: Loop, writer: Writer) -> int:
+def cost_of_a_point(loop: Loop, writer: TileWriter) -> int:
     moved = sum(ITEMSIZE[store.buffer.dtype] for stage in writer.stages for store in stage.stores)
     for expr in (expr for stage in writer.stages for expr in stage.values):
         if expr.kind == "load" and expr.access:

@@ -7,14 +7,16 @@ partial totals, which later phases merge.
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
-from anyshape_kernels.compiler.body import Stage, Word, constant_word, formula, stages, total_dtype, varying
-from anyshape_kernels.compiler.exprs import roots, walk
-from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Fault, Loop, Store
+from anyshape_kernels.compiler.body import Stage, formula, total_dtype, varying
+from anyshape_kernels.compiler.exprs import roots
+from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Store
+from anyshape_kernels.compiler.writer import Writer, block_dtype, converted
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES
 from anyshape_kernels.cpu.step import COLUMNS, FIRST_COLUMN, FIRST_ROW, OPERAND_WORDS, OPERANDS, ROWS, STATUS
 from anyshape_kernels.dtypes import ITEMSIZE, DType
@@ -36,34 +38,26 @@ class Temporary(NamedTuple):
 Place = tuple[Buffer | None, Access] | Temporary
 
 
-class Writer:
+class TileWriter(Writer):
     """What the two forms share: operands, values and stores."""
 
     part_start: int
 
     def __init__(self, loop: Loop, axis: int):
-        self.exprs = walk(roots(loop.stores))
-        self.stages = stages(loop, axis, keep_costly=True)
-        self.wide = varying(loop, len(loop.shape) - 1)
-        self.reduces = len(self.stages) > 1
         # Two registers' worth hides the latency of a running total.
-        sizes = [ITEMSIZE[expr.dtype] for expr in self.exprs if expr in self.wide] or [4]
-        self.lanes = 2 * REGISTER_BYTES // max(4, *sizes)
+        widest = max((ITEMSIZE[expr.dtype] for expr in varying(loop, len(loop.shape) - 1)), default=4)
+        super().__init__(loop, axis, 2 * REGISTER_BYTES // max(4, widest), keep_costly=True)
+        self.reduces = len(self.stages) > 1
         self.places: dict[Place, int] = {}
-        self.constants: list[tuple[Word, DType, int]] = []
-        self.faults: list[Fault] = []
-        self._names: dict[Expr, str] = {}
-        self._lines: list[str] = []
-        self._indent = 1
         self.write()
 
     def write(self) -> None:
         raise NotImplementedError
 
-    @property
+    @functools.cached_property
     def source(self) -> str:
         """Params: the constants, then the phase (-1 for all), the parts, their length, and the loop's columns."""
-        body = "\n".join(self._lines)
+        body = "\n".join(self.lines)
         arguments = {"rows": f"frame[{ROWS}]", "columns": f"frame[{COLUMNS}]", "status": f"frame[{STATUS}]"}
         word = OPERANDS
         for number in self.places.values():
@@ -84,43 +78,11 @@ class Writer:
             f"@kernel\ndef kernel(frame):\n{head}{body}\n"
         )
 
-    def line(self, text: str) -> None:
-        self._lines.append("    " * self._indent + text)
-
-    @contextmanager
-    def block(self, opening: str) -> Iterator[None]:
-        self.line(f"{opening}:")
-        self._indent += 1
-        yield
-        self._indent -= 1
-
-    @contextmanager
-    def counting(self, name: str, start: str | None, stop: str, step: int = 1) -> Iterator[None]:
-        # Numba compiles a while loop sooner than a range.
-        if start:
-            self.line(f"{name} = {start}")
-        with self.block(f"while {name} < {stop}"):
-            yield
-            self.line(f"{name} += {step}")
-
     @contextmanager
     def each_vector(self, start: str | None = "0", stop: str = "columns") -> Iterator[None]:
         with self.counting("column", start, stop, self.lanes):
             self.line("count = columns - column")
             yield
-
-    def name(self, expr: Expr) -> str:
-        return self._names.setdefault(expr, f"v{len(self._names)}")
-
-    def width(self, expr: Expr) -> int:
-        """What is the same in every lane is computed in one."""
-        return self.lanes if expr in self.wide else 1
-
-    def use(self, expr: Expr, lanes: int) -> str:
-        if expr.kind == "constant":
-            self.constants.append((constant_word(expr), expr.dtype, lanes))
-            return f"c{len(self.constants) - 1}"
-        return self.name(expr) if self.width(expr) == lanes else f"resize({self.name(expr)}, {lanes})"
 
     def number(self, place: Place) -> int:
         return self.places.setdefault(place, len(self.places))
@@ -230,16 +192,7 @@ class Writer:
         return f"{expr.detail}({total}, {converted(f'{self.name(expr)}_block', block_dtype(expr), total_dtype(expr))})"
 
 
-def block_dtype(expr: Expr) -> DType:
-    """A product can leave float32's range in a few factors and still come back."""
-    return expr.dtype if expr.detail == "add" else total_dtype(expr)
-
-
-def converted(value: str, source: DType, target: DType) -> str:
-    return value if source == target else f'cast({value}, "{target}")'
-
-
-class AlongRows(Writer):
+class AlongRows(TileWriter):
     part_start = FIRST_COLUMN
 
     def write(self) -> None:
@@ -316,7 +269,7 @@ class AlongRows(Writer):
         return converted(f"{name}_lanes", dtype, expr.dtype)
 
 
-class DownColumns(Writer):
+class DownColumns(TileWriter):
     """Totals, and the other values that a column has one of, wait in scratch between blocks of rows."""
 
     part_start = FIRST_ROW

@@ -12,7 +12,7 @@ from anyshape_kernels.compiler.body import SizeAsFloat, Word, bits
 from anyshape_kernels.compiler.exprs import Exprs
 from anyshape_kernels.compiler.fuse import drop_unread, fuse
 from anyshape_kernels.compiler.in_place import order_for_updates
-from anyshape_kernels.compiler.loops import Buffer, Work
+from anyshape_kernels.compiler.loops import Work
 from anyshape_kernels.compiler.lower import lower
 from anyshape_kernels.dims import Dim, Sizes
 from anyshape_kernels.dtypes import DType
