@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from anyshape_kernels.dtypes import DType
 from anyshape_kernels.tensor import Spec, Tensor
 from anyshape_kernels.untyped import Untyped
 
@@ -14,6 +15,8 @@ Number = bool | int | float
 Argument = str | Number | list["Argument"]
 # Inputs are flat: the items of a list "x" are "x.0", "x.1", and the name "x" stands for all of them.
 Inputs = Mapping[str, Tensor | Spec | Untyped]
+# A dtype and a shape, either of which may be left open.
+Declaration = tuple[DType | None, tuple[int | str, ...] | None]
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Program:
     # None gives the results of the only call, under the op's own output names.
     outputs: tuple[str, ...] | None = None
     # Optional declarations of inputs. Dimensions are integers, -1, or expressions whose names attributes may use.
-    declared: Mapping[str, tuple[str | None, tuple[int | str, ...] | None]] = field(default_factory=dict)
+    declared: Mapping[str, Declaration] = field(default_factory=dict)
 
     @staticmethod
     def of_op(op: str, inputs: Mapping[str, Argument], attrs: Mapping[str, Any]) -> Program:
