@@ -1,0 +1,176 @@
+"""Attention, a block of queries against a block of keys at a time, with a running maximum and sum for each row."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from anyshape_kernels import dims
+from anyshape_kernels.compiler.loops import Buffer, Routine, View
+from anyshape_kernels.compiler.strides import contiguous
+from anyshape_kernels.cpu.attention_grad import schedule_grad as schedule_grad
+from anyshape_kernels.cpu.attention_rows import (
+    BATCH,
+    BLOCK_QUERIES,
+    CAUSAL,
+    GROUPS,
+    HEAD,
+    KEY_SIZE,
+    KEYS,
+    MASK,
+    MASK_KIND,
+    OUT,
+    PART,
+    PART_KEYS,
+    QUERIES,
+    VALUE_SIZE,
+    VECTOR_BYTES,
+    K,
+    Layer,
+    Placed,
+    Q,
+    V,
+    attention_step,
+    divided,
+    gather_block,
+    matrix_of,
+    row_bytes,
+    store_divided,
+    weigh,
+)
+from anyshape_kernels.cpu.gemm import FEW_ROWS, flipped, kernel_source, moved, multiply, rows_at, scratch_bytes
+from anyshape_kernels.cpu.jit import inner
+from anyshape_kernels.cpu.lanes import eq, exp, fma, load, load_splat, maximum, mul, resize, select, splat, store, sub
+from anyshape_kernels.cpu.step import COLUMNS, FIRST_ROW, OPERAND_WORDS, OPERANDS, ROWS, SCRATCH, Operand, Step
+from anyshape_kernels.dims import Dim, ceil_div, product
+from anyshape_kernels.dtypes import ITEMSIZE, DType
+
+# The scores of a block stay in the second-level cache. More rows repay packing the keys better, but under a causal
+# mask they also compute more scores only to hide them.
+BLOCK_ROWS = 96
+BLOCK_KEYS = 512
+
+# With few queries the heads alone may be too few tasks, so the keys are cut into parts that are merged afterwards.
+ENOUGH_TASKS = 16
+SHORTEST_PART = 256
+MERGED_ROWS = 16
+
+# A row of values is followed by two numbers: its largest score so far, and the sum of its weights.
+STATISTICS = 2
+
+# The merge's operands and params.
+PARTIALS, MERGED, MERGED_PARTS = range(OPERANDS, OPERANDS + 3 * OPERAND_WORDS, OPERAND_WORDS)
+PART_BYTES = MERGED_PARTS + 1
+
+
+def schedule(routine: Routine) -> list[Step]:
+    tensors, (out,) = dict(zip((Q, K, V, MASK), map(Placed, routine.operands))), routine.results
+    layer = Layer.of(tensors, routine.params["causal"])
+    if layer.causal or not layer.queries <= FEW_ROWS:
+        return [attending(layer, tensors | {OUT: Placed(out)})]
+
+    part_keys = dims.maximum(SHORTEST_PART, ceil_div(layer.keys, ceil_div(ENOUGH_TASKS, layer.batches * layer.heads)))
+    parts = ceil_div(layer.keys, part_keys)
+    rows, length = product(out.shape[:-1]), layer.value_size + STATISTICS
+    shape, dtype = (*out.shape[:-1], length), out.buffer.dtype
+    partials = View(Buffer(dtype, parts * rows * length), shape, contiguous(shape))
+    merging = Step(
+        merge_source(dtype),
+        (rows, layer.value_size),
+        (MERGED_ROWS, layer.value_size),
+        (Operand(partials.buffer, 0, (length, 0)), Operand(out.buffer, out.access.offset, (layer.value_size, 0))),
+        (parts, rows * length * ITEMSIZE[dtype]),
+        cost=partials.buffer.size * ITEMSIZE[dtype],
+    )
+    return [attending(layer, tensors | {OUT: Placed(partials, (0, 0, rows * length))}, parts, part_keys), merging]
+
+
+def merge_source(dtype: DType) -> str:
+    return kernel_source(merge, dtype, VECTOR_BYTES // ITEMSIZE[dtype])
+
+
+def attending(layer: Layer, tensors: dict[Any, Placed], parts: Dim = 1, part_keys: Dim = 0) -> Step:
+    """With `part_keys`, the rows of the result keep their statistics."""
+    dtype = tensors[Q].view.buffer.dtype
+    size, item_sizes = ITEMSIZE[dtype], layer.key_size + layer.value_size
+    queries = dims.minimum(layer.queries, dims.maximum(1, BLOCK_ROWS // layer.groups))
+    rows, keys = queries * layer.groups, dims.minimum(BLOCK_KEYS, layer.keys)
+    scratch = rows * sum(row_bytes(length, size) for length in (layer.key_size, layer.value_size, keys))
+    scratch += scratch_bytes(rows, keys + item_sizes, keys + item_sizes, size)
+    tasks = layer.batches, layer.heads, parts, ceil_div(layer.queries, queries)
+    return attention_step(attend, layer, tensors, tasks, queries, part_keys, scratch, merge_source(dtype))
+
+
+@inner
+def shrinking(old_top: Any, new_top: Any, dtype: str, lanes: int) -> Any:
+    """What weights are multiplied by when their row's largest score rises, even from minus infinity."""
+    return select(eq(old_top, new_top), splat(1, dtype, lanes), exp(sub(old_top, new_top)))
+
+
+@inner
+def attend(frame: Any, dtype: str, lanes: int) -> None:
+    size, groups, key_size, value_size = VECTOR_BYTES // lanes, frame[GROUPS], frame[KEY_SIZE], frame[VALUE_SIZE]
+    batch, head, query = frame[BATCH], frame[HEAD], frame[FIRST_ROW] * frame[BLOCK_QUERIES]
+    queries = min(frame[BLOCK_QUERIES], frame[QUERIES] - query)
+    rows, first_key = queries * groups, frame[PART] * frame[PART_KEYS]
+    last_key = min(frame[KEYS], query + queries if frame[CAUSAL] else first_key + (frame[PART_KEYS] or frame[KEYS]))
+    zero = np.int64(0)
+
+    like = matrix_of(frame, Q, batch, head, query, zero)
+    block = rows_at(frame[SCRATCH], key_size, like)
+    values = rows_at(block.address + rows * block.row, value_size + STATISTICS, like)
+    scores = rows_at(values.address + rows * values.row, min(BLOCK_KEYS, frame[KEYS]) + lanes, like)
+    scratch = scores.address + rows * scores.row
+    gather_block(block, frame, Q, batch, head, query, queries, key_size)
+
+    for key in range(first_key, last_key, BLOCK_KEYS):
+        keys, started = min(BLOCK_KEYS, last_key - key), key > first_key
+        k, v = matrix_of(frame, K, batch, head, key, zero), matrix_of(frame, V, batch, head, key, zero)
+        multiply(scores, block, flipped(k), rows, keys, key_size, np.bool_(False), scratch)
+        for row in range(rows):
+            position, group = query + row // groups, row % groups
+            mask = moved(matrix_of(frame, MASK, batch, head, position, group), zero, key)
+            visible = min(keys, position + 1 - key) if frame[CAUSAL] else keys
+            at = values.address + row * values.row
+            statistics = at + value_size * size
+            old_top = load_splat(statistics, dtype, lanes) if started else splat(-math.inf, dtype, lanes)
+            top, total = weigh(
+                scores.address + row * scores.row, keys, visible, mask, frame[MASK_KIND], old_top, dtype, lanes
+            )
+            if started:
+                factor = shrinking(old_top, top, dtype, lanes)
+                total = fma(load_splat(statistics + size, dtype, lanes), factor, total)
+                for j in range(0, value_size, lanes):
+                    count = value_size - j
+                    store(at + j * size, mul(load(at + j * size, dtype, lanes, count), factor), count)
+            store(statistics, resize(top, 1))
+            store(statistics + size, resize(total, 1))
+        multiply(values, scores, v, rows, value_size, keys, started, scratch)
+
+    for row in range(rows):
+        at = values.address + row * values.row
+        out = matrix_of(frame, OUT, batch, head, query + row // groups, row % groups).address
+        store_divided(out, at, value_size, load_splat(at + (value_size + 1) * size, dtype, lanes), dtype, lanes)
+        if frame[PART_KEYS]:
+            store(out + value_size * size, load(at + value_size * size, dtype, STATISTICS))
+
+
+@inner
+def merge(frame: Any, dtype: str, lanes: int) -> None:
+    """Averages the results of the parts by the weight that each had."""
+    size, length = VECTOR_BYTES // lanes, frame[COLUMNS]
+    zeros = splat(0, dtype, lanes)
+    for row in range(frame[ROWS]):
+        for j in range(0, length, lanes):
+            top, total, value = splat(-math.inf, dtype, lanes), zeros, zeros
+            for part in range(frame[MERGED_PARTS]):
+                at = frame[PARTIALS] + row * frame[PARTIALS + 1] + part * frame[PART_BYTES]
+                old_top, part_top = top, load_splat(at + length * size, dtype, lanes)
+                top = maximum(old_top, part_top)
+                factor = shrinking(old_top, top, dtype, lanes)
+                weight = mul(load_splat(at + (length + 1) * size, dtype, lanes), shrinking(part_top, top, dtype, lanes))
+                total = fma(total, factor, weight)
+                value = fma(value, factor, mul(weight, load(at + j * size, dtype, lanes, length - j)))
+            store(frame[MERGED] + row * frame[MERGED + 1] + j * size, divided(value, total, dtype, lanes), length - j)

@@ -1,0 +1,145 @@
+"""One thread's matrix product, for any dtypes and strides: picks the register tile, packs, and blocks for cache."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from anyshape_kernels.cpu.gemm_blocks import (
+    CACHE_LINE,
+    COPY,
+    DOT_PRODUCTS,
+    OUTER_PRODUCTS,
+    PANEL_BYTES,
+    PREFETCH_ROWS,
+    Matrix,
+    serve,
+    submit,
+)
+from anyshape_kernels.cpu.jit import inner
+from anyshape_kernels.cpu.lanes import REGISTER_BYTES
+from anyshape_kernels.dims import Dim, minimum
+from anyshape_kernels.dtypes import DType
+
+# A packed block of b, BLOCK_DEPTH rows of BLOCK_BYTES, stays in the second-level cache while all of a passes by.
+BLOCK_DEPTH = 384
+BLOCK_BYTES = 16 * REGISTER_BYTES
+# The rows of a that are packed at once, when it is a half or is not contiguous along k.
+BLOCK_ROWS = 48
+# Up to this depth the first-level cache holds a tile of a, whatever its strides.
+SHALLOW = 128
+
+# So few rows use each element of b too seldom to repay packing it.
+FEW_ROWS = 16
+# Nor is b packed when it spans no more than this.
+SMALL_BYTES = 32 << 10
+# A wide b that is read in place is swept this many rows at a time, while the next as many are prefetched.
+SWEEP_DEPTH = PREFETCH_ROWS
+DOT_DEPTH_BYTES = 16 << 10
+
+# A core moves about one byte in the time that it multiplies and adds this many.
+MULTIPLIED_FOR_A_BYTE_MOVED = 16
+
+
+def kernel_source(function: Any, *literals: str | int) -> str:
+    """A kernel that hands its frame and `literals` to a compiled function."""
+    name = function.__name__
+    return (
+        f"from {function.__module__} import {name}\n"
+        "from anyshape_kernels.cpu.jit import kernel\n\n\n"
+        f"@kernel\ndef kernel(frame):\n    {name}({', '.join(['frame', *map(repr, literals)])})\n"
+    )
+
+
+def blocks_source(dtype: DType) -> str:
+    """The kernel whose address a Matrix of this dtype carries."""
+    return kernel_source(serve, dtype)
+
+
+def scratch_bytes(m: Dim, n: Dim, k: Dim, itemsize: int) -> Dim:
+    """Enough for `multiply` at these sizes or smaller."""
+    deepest, padding = BLOCK_DEPTH * 4 // 3, 2 * CACHE_LINE
+    blocked = deepest * BLOCK_BYTES + BLOCK_ROWS * (deepest * itemsize + padding)
+    dotted = FEW_ROWS * (DOT_DEPTH_BYTES * 4 // 3 + padding)
+    return minimum(max(blocked, dotted), (m + n + PANEL_BYTES // itemsize) * (k * itemsize + padding))
+
+
+@inner
+def flipped(x: Matrix) -> Matrix:
+    return Matrix(x.address, x.column, x.row, x.itemsize, x.blocks)
+
+
+@inner
+def moved(x: Matrix, rows: int, columns: int) -> Matrix:
+    return Matrix(x.address + rows * x.row + columns * x.column, x.row, x.column, x.itemsize, x.blocks)
+
+
+@inner
+def rows_at(address: int, length: int, like: Matrix) -> Matrix:
+    """Rows in scratch, padded to whole cache lines. An odd number of those keeps them from sharing cache sets."""
+    row = (length * like.itemsize + CACHE_LINE - 1) & -CACHE_LINE | CACHE_LINE
+    return Matrix(address, row, like.itemsize, like.itemsize, like.blocks)
+
+
+@inner
+def copy(target: Matrix, source: Matrix, m: int, n: int) -> None:
+    """Widens on the way, and may write as far as the end of a register in each row."""
+    submit(source.blocks, (COPY, m, n, 0, 0, target, source, source))
+
+
+@inner
+def suits_dots(m: int, k_bytes: int, contiguous: bool) -> bool:
+    """Each dot product ends by adding up its lanes, which only a k that is long beside m makes up for."""
+    return contiguous and m <= FEW_ROWS and 2 * k_bytes >= max(m, 2) * REGISTER_BYTES
+
+
+@inner
+def multiply(c: Matrix, a: Matrix, b: Matrix, m: int, n: int, k: int, accumulate: bool, scratch: int) -> None:
+    """c = a @ b, or c += a @ b, where c has contiguous rows and no size is 0."""
+    size = c.itemsize
+    # With few columns it is a that should stream by in place, so take the transposed product.
+    if n < m and (
+        suits_dots(n, k * size, a.column == a.itemsize) or (n == 1 and c.row == size and a.row == a.itemsize)
+    ):
+        c, a, b, m, n = flipped(c), flipped(b), flipped(a), n, m
+
+    dots = suits_dots(m, k * size, b.row == b.itemsize)
+    small = k * abs(b.row) <= SMALL_BYTES
+    whole_registers = b.column == b.itemsize and n * size % REGISTER_BYTES == 0
+    packs_b = not (dots or (whole_registers and (m <= FEW_ROWS or (small and b.itemsize == size))))
+    packs_a = a.itemsize != size or (a.column != size and (dots or k > SHALLOW))
+
+    words_to_elements = 2 if size == 4 else 1
+    width = BLOCK_BYTES // 8 * words_to_elements if packs_b else n
+    height = BLOCK_ROWS if packs_a else m
+    if dots:
+        depth = DOT_DEPTH_BYTES // 8 * words_to_elements
+    else:
+        depth = BLOCK_DEPTH if packs_b or small or n * size <= PANEL_BYTES else SWEEP_DEPTH
+    operation = DOT_PRODUCTS if dots else OUTER_PRODUCTS
+
+    j = 0
+    while j < n:
+        columns = min(width, n - j)
+        p = 0
+        while p < k:
+            # A short remainder joins the last block.
+            deep = k - p if 3 * (k - p) <= 4 * depth else depth
+            right, free = moved(b, p, j), scratch
+            if packs_b:
+                panel = min(PANEL_BYTES, (columns * size + REGISTER_BYTES - 1) & -REGISTER_BYTES)
+                packed = Matrix(scratch, panel, deep * size, size, c.blocks)
+                copy(packed, right, deep, columns)
+                right = packed
+                free += deep * ((columns * size + PANEL_BYTES - 1) & -PANEL_BYTES)
+            adding = 1 if accumulate or p > 0 else 0
+            i = 0
+            while i < m:
+                rows, left = min(height, m - i), moved(a, i, p)
+                if packs_a:
+                    packed = rows_at(free, deep, c)
+                    copy(packed, left, rows, deep)
+                    left = packed
+                submit(right.blocks, (operation, rows, columns, deep, adding, moved(c, i, j), left, right))
+                i += rows
+            p += deep
+        j += columns
