@@ -20,7 +20,8 @@ class Primitive:
     name: str
     # (*inputs, **params) -> the Spec of the output, or a list of them
     spec: Callable[..., Spec | list[Spec]]
-    # (node, *output gradients) -> a gradient or None for each input
+    # (node, whether each input needs one, *output gradients) -> a gradient for each input, or None for zeros.
+    # A primitive that takes or gives no floats has no rule.
     gradient: Callable[..., Sequence[Value | None]] | None = None
 
 
@@ -32,11 +33,14 @@ class Origin(NamedTuple):
 
 
 class Node:
-    __slots__ = ("inputs", "origin", "outputs", "params", "primitive")
+    __slots__ = ("inputs", "origin", "outputs", "params", "position", "primitive")
     outputs: tuple[Value, ...]
 
-    def __init__(self, primitive: Primitive, inputs: tuple[Value, ...], params: dict[str, Any], origin: Origin):
+    def __init__(
+        self, primitive: Primitive, inputs: tuple[Value, ...], params: dict[str, Any], origin: Origin, position: int
+    ):
         self.primitive, self.inputs, self.params, self.origin = primitive, inputs, params, origin
+        self.position = position  # in its trace, so always past those of its inputs
 
 
 class Trace:
