@@ -79,7 +79,11 @@ def strip_width(columns: Dim, widest: int, writer: TileWriter) -> Dim:
 
 
 def step(
-    loop: Loop, writer: TileWriter, tile: tuple[Dim, Dim], phase: int = -1, shared: dict[Temporary, Buffer] | None = None
+    loop: Loop,
+    writer: TileWriter,
+    tile: tuple[Dim, Dim],
+    phase: int = -1,
+    shared: dict[Temporary, Buffer] | None = None,
 ) -> Step:
     """The whole loop, or one phase of it. The phases hand values on through the `shared` buffers."""
     shape, outer_zeros = loop.shape, (0,) * (len(loop.shape) - 2)

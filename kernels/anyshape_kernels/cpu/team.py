@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def close(words):
 EntryPoint = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
-def address_of(function: ctypes._CFuncPtr) -> int:
+def address_of(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 

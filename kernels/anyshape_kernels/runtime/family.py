@@ -10,7 +10,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from anyshape_kernels.dims import Dim, Sizes
+from anyshape_kernels.dims import Dim
+from anyshape_kernels.dims.sizes import Planning
 from anyshape_kernels.runtime.job import Binder, Job
 
 MOST_PLANS = 24
@@ -43,7 +44,7 @@ class Pattern(NamedTuple):
         table = self.fixed + sizes
         return sizes if min(sizes, default=2) > 1 and [table[place] for place in self.places] == dims else None
 
-    def symbolic(self, dims: Sequence[int], env: Sizes) -> list[Dim]:
+    def symbolic(self, dims: Sequence[int], env: Planning) -> list[Dim]:
         table: list[Dim] = [*self.fixed, *(env.symbol(dims[k]) for k in self.firsts)]
         return [table[place] for place in self.places]
 

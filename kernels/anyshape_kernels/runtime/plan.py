@@ -14,7 +14,8 @@ from anyshape_kernels.compiler.fuse import drop_unread, fuse
 from anyshape_kernels.compiler.in_place import order_for_updates
 from anyshape_kernels.compiler.loops import Work
 from anyshape_kernels.compiler.lower import lower
-from anyshape_kernels.dims import Dim, Sizes
+from anyshape_kernels.dims import Dim
+from anyshape_kernels.dims.sizes import Planning
 from anyshape_kernels.dtypes import DType
 from anyshape_kernels.errors import Invalid, InvalidData
 from anyshape_kernels.ir import Origin
@@ -51,7 +52,7 @@ class Plan:
         uninitialised: Sequence[str],
         updates: Mapping[str, str],
         target: Target,
-        sizes: Sizes,
+        sizes: Planning,
     ):
         self.target, self._sizes = target, sizes
         traced = trace(program, inputs)
@@ -66,7 +67,8 @@ class Plan:
         results = dict(zip(values, lowered.outputs))
         replaces = {results[out]: by_name[old] for out, old in updates.items() if out in results and old in by_name}
         ordered = order_for_updates(lowered, replaces)
-        works = [*([copy] for copy in ordered.copies.values()), fuse(ordered.main, exprs), fuse(ordered.commit, exprs)]
+        works: list[list[Work]] = [[copy] for copy in ordered.copies.values()]
+        works += fuse(ordered.main, exprs), fuse(ordered.commit, exprs)
         drop_unread(works, lowered.outputs)
         # The copies that an update in place leaves out, then all that can fail, then the updates.
         self.sections = [schedule(section, target) for section in works]
@@ -127,7 +129,7 @@ def schedule(works: Sequence[Work], target: Target) -> Section:
 
 
 def flat_outputs(outputs: Mapping[str, Value | list[Value]]) -> dict[str, Value]:
-    flat = {}
+    flat: dict[str, Value] = {}
     for name, value in outputs.items():
         flat |= {f"{name}.{k}": item for k, item in enumerate(value)} if isinstance(value, list) else {name: value}
     return flat

@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+from anyshape_kernels.program import Program
+from tests.compiler.graphs import graph, kernels, node, normal, run, tensors
+
+HAND_WRITTEN_NORM = graph(
+    node("square", "multiply", x="x", y="x"),
+    node("mean", "mean", {"axis": -1, "keepdim": True}, x="square"),
+    node("shifted", "add", x="mean", y=1e-5),
+    node("scale", "rsqrt", x="shifted"),
+    node("unit", "multiply", x="x", y="scale"),
+    node("out", "multiply", x="unit", y="w"),
+)
+
+
+@pytest.mark.parametrize(
+    ("op", "names"),
+    [
+        ("swiglu", ["x"]),
+        ("swiglu_grad", ["x", "y", "out_grad"]),
+        ("softmax", ["x"]),
+        ("softmax_grad", ["x", "out_grad"]),
+    ],
+)
+def test_an_op_of_many_primitives_is_one_kernel(engine, op, names):
+    program = Program.of_op(op, {name: name for name in names}, {})
+    assert len(kernels(engine, program, **{name: normal(3, 5, 34) for name in names})) == 1
+
+
+def test_a_norm_written_by_hand_is_one_kernel_with_no_temporary(engine):
+    x, w = normal(3, 5, 67), normal(67)
+    plan = engine.explain(HAND_WRITTEN_NORM, tensors(x=x, w=w))
+    assert [set(kernel["nodes"]) for kernel in plan["kernels"]] == [{call.name for call in HAND_WRITTEN_NORM.calls}]
+    assert plan["peak_memory"] == x.nbytes
+    want = x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * w
+    np.testing.assert_allclose(run(engine, HAND_WRITTEN_NORM, x=x, w=w)["out"], want, rtol=1e-5)
+
+
+def test_dead_and_repeated_nodes_are_dropped(engine):
+    program = graph(
+        node("dead", "sin", x="x"),
+        node("once", "exp", x="x"),
+        node("again", "exp", x="x"),
+        node("out", "add", x="once", y="again"),
+    )
+    (kernel,) = kernels(engine, program, x=normal(40))
+    assert kernel["source"].count("exp(") == 1
+    assert "sin(" not in kernel["source"]
+
+
+def test_a_cast_and_a_transpose_are_read_in_place_by_matmul(engine):
+    program = graph(
+        node("wide", "cast", {"dtype": "float32"}, x="w"),
+        node("turned", "transpose", {"perm": [1, 0]}, x="wide"),
+        node("out", "matmul", x="x", y="turned"),
+    )
+    x, w = normal(2, 1024), normal(2048, 1024, dtype=bfloat16)
+    plan = engine.explain(program, tensors(x=x, w=w))
+    assert len(plan["kernels"]) == 1
+    assert plan["peak_memory"] < w.nbytes / 2
+    np.testing.assert_allclose(run(engine, program, x=x, w=w)["out"], x @ w.astype(np.float64).T, atol=1e-3)
+
+
+def test_buffers_are_reused_along_a_chain(engine):
+    nodes = [node(f"h{k + 1}", "matmul", x=f"h{k}", y="w") for k in range(50)]
+    x = normal(4096, 64)
+    assert engine.explain(graph(*nodes), tensors(h0=x, w=normal(64, 64)))["peak_memory"] < 5 * x.nbytes
+
+
+def test_a_chain_of_twenty_thousand_nodes_runs(engine):
+    nodes = [node(f"h{k + 1}", "add", x=f"h{k}", y=1.0) for k in range(20_000)]
+    assert run(engine, graph(*nodes), h0=np.arange(3, dtype=np.float32))["h20000"].tolist() == [20_000, 20_001, 20_002]
+
+
+def test_source_holds_no_text_or_number_of_the_caller(engine):
+    program = graph(node("import os", "scale", {"scale": 98765.0, "bias": 4321.0}, x="secret"))
+    (kernel,) = kernels(engine, program, secret=normal(777))
+    assert not [text for text in ("import os", "secret", "98765", "4321", "777") if text in kernel["source"]]
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((2, 300_001), 1), ((70_001, 5), 0), ((3, 9_001, 70), 1), ((5, 4_500), 0)])
+def test_row_programs_are_right_when_a_long_axis_is_split(engine, shape, axis):
+    program = graph(node("out", "softmax", {"axis": axis}, x="x"))
+    x = normal(*shape)
+    exps = np.exp(x.astype(np.float64))
+    np.testing.assert_allclose(run(engine, program, x=x)["out"], exps / exps.sum(axis, keepdims=True), rtol=1e-5)

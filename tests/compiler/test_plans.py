@@ -1,0 +1,122 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from anyshape_kernels.errors import Cancelled, InvalidData, InvalidShape, TooLarge
+from anyshape_kernels.tensor import Spec
+from tests.compiler.graphs import graph, node, normal, run, tensors
+
+
+def attend_over_a_growing_cache(**declared):
+    return graph(
+        node("grown", "concat", x=["cache", "new"]),
+        node("scores", "matmul", {"transpose_y": True}, x="new", y="grown"),
+        node("weights", "softmax", x="scores"),
+        node("mixed", "matmul", x="weights", y="grown"),
+        node("mean", "mean", {"axis": 0}, x="grown"),
+        outputs=("grown", "mixed", "mean"),
+        **declared,
+    )
+
+
+@pytest.mark.parametrize(("declared", "first_served"), [({"cache": ("T", 64)}, 3), ({}, 4)])
+def test_a_growing_cache_is_not_traced_again(engine, declared, first_served):
+    program = attend_over_a_growing_cache(**declared)
+    cache = normal(2, 64)
+    for length in range(2, 300):
+        new = normal(1, 64, seed=length)
+        assert length < first_served or engine.cached(program, tensors(cache=cache, new=new))
+        out = run(engine, program, cache=cache, new=new)
+        cache = np.concatenate([cache, new])
+        weights = np.exp(new.astype(np.float64) @ cache.T)
+        np.testing.assert_array_equal(out["grown"], cache)
+        np.testing.assert_allclose(out["mixed"], weights / weights.sum() @ cache, atol=1e-4)
+        np.testing.assert_allclose(out["mean"], cache.mean(0), atol=1e-5)
+
+
+def test_a_plan_for_many_sizes_still_refuses_wrong_ones_by_number(engine):
+    program = graph(node("out", "add", x="x", y="y"))
+    for size in (5, 6, 7):
+        run(engine, program, x=normal(size), y=normal(size))
+    with pytest.raises(InvalidShape, match=r"\[8\].*\[9\]"):
+        run(engine, program, x=normal(8), y=normal(9))
+    assert run(engine, program, x=normal(8), y=normal(1))["out"].shape == (8,)
+
+
+UPDATE = node("new", "index_add", {"axis": 0}, x="table", index="index", value="rows")
+
+
+def update_inputs(index):
+    return tensors(table=np.zeros((1000, 8), np.float32), index=np.array(index), rows=np.ones((2, 8), np.float32))
+
+
+@pytest.mark.parametrize("donated", [(), ("table",)])
+def test_an_update_overwrites_only_what_is_donated(engine, donated):
+    program = graph(
+        node("before", "sum", x="table"), UPDATE, node("after", "sum", x="new"), outputs=("new", "after", "before")
+    )
+    inputs = update_inputs([3, 3])
+    job = engine.prepare(program, inputs, updates={"new": "table"})
+    assert job.in_place == {"table"}
+    out = job.run(inputs, donated=donated)
+    assert (out["new"].address == inputs["table"].address) == bool(donated)
+    assert (out["before"].numpy(), out["after"].numpy()) == (0, 16)
+    assert out["new"].numpy()[3].tolist() == [2] * 8
+    assert inputs["table"].numpy().any() == bool(donated)
+
+
+def test_a_failed_or_stopped_update_changes_nothing(engine):
+    program = graph(UPDATE)
+    bad, good = update_inputs([3, 1000]), update_inputs([3, 4])
+    job = engine.prepare(program, bad, updates={"new": "table"})
+    with pytest.raises(InvalidData, match="1000"):
+        job.run(bad, donated=("table",))
+    with pytest.raises(Cancelled):
+        job.run(good, stop=np.ones(1, np.int64), donated=("table",))
+    assert not bad["table"].numpy().any()
+    assert not good["table"].numpy().any()
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        [node("out", "subtract", x="new", y="table")],
+        [node("whole", "cast", {"dtype": "int64"}, x="new"), node("out", "floor_divide", x="whole", y="whole")],
+        [node("out", "assign", x="table")],
+    ],
+)
+def test_no_update_in_place_before_a_check_or_a_read_of_the_old_value(engine, later):
+    program = graph(UPDATE, *later, outputs=("new", "out"))
+    assert not engine.prepare(program, update_inputs([3, 4]), updates={"new": "table"}).in_place
+
+
+def test_an_endless_job_can_be_stopped(engine):
+    program = graph(node("many", "expand", {"shape": [1 << 30, 1 << 15]}, x="x"), node("out", "sum", x="many"))
+    inputs = tensors(x=np.ones((1, 1), np.float32))
+    job, stop = engine.prepare(program, inputs), np.zeros(1, np.int64)
+    threading.Timer(0.05, stop.fill, [1]).start()
+    with pytest.raises(Cancelled):
+        job.run(inputs, stop)
+
+
+def test_an_output_past_the_budget_is_refused(engine):
+    with pytest.raises(TooLarge, match="budget"):
+        engine.execute(graph(node("out", "full", {"shape": [1 << 20, 1 << 20], "fill_value": 1})), {})
+
+
+def test_an_empty_uninitialised_tensor_counts_as_complete(engine):
+    out = engine.execute(graph(node("out", "sum", {"axis": 0}, x="x")), {"x": Spec("float32", (0, 3))})
+    assert out["out"].numpy().tolist() == [0, 0, 0]
+
+
+def test_concurrent_callers_share_the_team(engine):
+    program = graph(node("out", "sum", {"axis": 1}, x="x"))
+
+    def caller(seed):
+        x = np.random.default_rng(seed).integers(0, 100, (300 + seed, 1000)).astype(np.float32)
+        return all(np.array_equal(run(engine, program, x=x)["out"], x.sum(1)) for _ in range(200))
+
+    with ThreadPoolExecutor(6) as callers:
+        assert all(callers.map(caller, range(6)))
