@@ -1,0 +1,1 @@
+"""The Python client. It loads neither Numba nor FastAPI."""

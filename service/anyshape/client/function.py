@@ -1,0 +1,121 @@
+"""Python functions over handles, run as graphs."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from anyshape.client import trees
+from anyshape.client.errors import Invalid
+from anyshape.client.graph import Graph
+from anyshape.client.handle import Handle, Parameter, Resident, Result, as_handle, grad, pending_updates
+from anyshape.client.specs import Size, Spec
+from anyshape_kernels.runtime.recent import Recent
+
+if TYPE_CHECKING:
+    from anyshape.client.client import Client
+
+MOST_TRACES = 64
+
+# One shape for all the tensors of an argument, or one for each.
+Shapes = Sequence[Size] | Sequence[Sequence[Size]]
+
+
+class Trace(NamedTuple):
+    # Its outputs are what the function returned, and then the new values of what it updated.
+    graph: Graph
+    returned: Any
+    updated: list[Handle]
+
+
+class Function:
+    """Runs a Python function as one request. Made by `client.function`."""
+
+    def __init__(self, client: Client, python: Callable[..., Any], shapes: Mapping[str, Shapes]):
+        functools.update_wrapper(self, python, updated=())
+        self._client, self._python, self._shapes = client, python, shapes
+        self._signature = inspect.signature(python)
+        if unknown := [name for name in shapes if name not in self._signature.parameters]:
+            raise Invalid(
+                f"a shape is given for {unknown[0]!r}, and the parameters are {list(self._signature.parameters)}"
+            )
+        self._traces: Recent[Trace] = Recent(MOST_TRACES)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """What the function returns, with a NumPy array for each handle. Within another function, it is inlined."""
+        if pending_updates.get() is not None:
+            return self._python(*trees.mapped(as_handle, args), **trees.mapped(as_handle, kwargs))
+        (graph, returned, updated), given = self._look_up(args, kwargs)
+        targets = [given.get(handle.name) if isinstance(handle, Parameter) else handle for handle in updated]
+        names = [target.name for target in targets if isinstance(target, Resident)]
+        if len(names) < len(targets):
+            raise Invalid("the function updates an argument that is not a resident tensor: use client.put for it")
+        given = {name: handle.keep() if isinstance(handle, Result) else handle for name, handle in given.items()}
+        return trees.refilled(returned, self._client._run(graph, given, names)[0])
+
+    def graph(self, *args: Any, **kwargs: Any) -> Graph:
+        """The graph for these arguments, without running it. A `Spec` may stand for any tensor."""
+        return self._look_up(args, kwargs)[0].graph
+
+    def value_and_grad(self, *names: str) -> Function:
+        """A function that gives this one's 0-d result, and then its gradient with respect to each named parameter."""
+        if not names or not set(names) <= set(self._signature.parameters):
+            raise Invalid(f"name one or more of the parameters {list(self._signature.parameters)}, not {list(names)}")
+
+        @functools.wraps(self._python)
+        def both(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
+            arguments = self._signature.bind(*args, **kwargs).arguments
+            value = self._python(*args, **kwargs)
+            return value, *grad(value, [arguments[name] for name in names])
+
+        return Function(self._client, both, self._shapes)
+
+    def _look_up(self, args: Any, kwargs: Any) -> tuple[Trace, dict[str, Handle]]:
+        """The trace that serves these arguments, and their tensors by the names of its inputs."""
+        bound = self._signature.bind(*args, **kwargs)
+        key: list[Hashable] = []
+        given: dict[str, Handle] = {}
+        for name, value in bound.arguments.items():
+            tensors: list[Any] = []
+            key += name, trees.flatten(value, tensors)
+            for place, tensor in enumerate(tensors):
+                handle = given[name if tensor is value else f"{name}[{place}]"] = as_handle(tensor)
+                key += handle.dtype, name in self._shapes or handle.shape
+        try:
+            trace = self._traces.get(tuple(key))
+        except TypeError as error:
+            raise Invalid(f"an argument that is not a tensor must be hashable: {error}") from None
+        # A trace may have read the shape of a tensor that it closes over.
+        if trace is None or any(handle.spec is not spec for handle, spec in trace.graph.refs.items()):
+            trace = self._trace(bound, given)
+            self._traces.put(tuple(key), trace, 1)
+        return trace, given
+
+    def _trace(self, bound: inspect.BoundArguments, given: Mapping[str, Handle]) -> Trace:
+        shapes = [shape for name, value in bound.arguments.items() for shape in self._declared(name, value)]
+        parameters = [
+            Parameter(Spec(handle.dtype, handle.shape if shape is None else shape, handle.spec.dist), name)
+            for (name, handle), shape in zip(given.items(), shapes)
+        ]
+        bound.arguments = trees.refilled(bound.arguments, parameters)
+        updates: list[tuple[Handle, Handle]] = []
+        token = pending_updates.set(updates)
+        try:
+            returned = trees.mapped(as_handle, self._python(*bound.args, **bound.kwargs))
+        finally:
+            pending_updates.reset(token)
+        outputs = [*trees.tensors(returned), *(value for _, value in updates)]
+        if not outputs:
+            raise Invalid("the function neither returns nor updates a tensor")
+        return Trace(Graph(outputs, parameters), returned, [target for target, _ in updates])
+
+    def _declared(self, name: str, argument: Any) -> Sequence[Any]:
+        """The shape that was given for each of an argument's tensors, or None."""
+        shapes, count = self._shapes.get(name), len(trees.tensors(argument))
+        if not shapes or not isinstance(shapes[0], list | tuple):
+            return [shapes] * count
+        if len(shapes) != count:
+            raise Invalid(f"{len(shapes)} shapes are given for {name!r}, which holds {count} tensors")
+        return shapes
