@@ -17,6 +17,7 @@ from anyshape_kernels.tensor import Shape
 
 Kind = Literal["bool", "int", "float"]
 
+DEFAULT_DTYPES: dict[Kind, DType] = {"bool": "bool", "int": "int64", "float": "float32"}
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _INTEGER = re.compile(r"-?[0-9]{1,400}")
 _NUMBERS = {bool, int, float}

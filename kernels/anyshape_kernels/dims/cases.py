@@ -31,6 +31,11 @@ def choose(cond: Cond, a: Dim, b: Dim, facts: Facts = NOTHING) -> Dim:
         for other in dict.fromkeys(others):
             if facts.refutes(junction("and", [where, negate(compare("==", add(taken, other, -1)))])):
                 return other
+    # The choice may be a min or a max in disguise.
+    at_most, at_least = compare("<=", add(then, otherwise, -1)), compare("<=", add(otherwise, then, -1))
+    for kind, if_so, if_not in (("min", at_most, at_least), ("max", at_least, at_most)):
+        if yes.reduce(if_so) is True and no.reduce(if_not) is True:
+            return algebra.extreme(kind, then, otherwise)
     return algebra.choice(cond, then, otherwise)
 
 
@@ -55,7 +60,9 @@ def join(kind: str, *conds: Condition) -> Condition:
 def unfork(x: Any, budget: int = MAX_FORKS) -> Any:
     """A dimension or a condition, rewritten case by case over its `min`, `max` and `if` if that is shorter."""
     forks = [atom for atom in x.atoms if atom.kind in FORKS] if isinstance(x, Sym | Cond) else []
-    if not 0 < len(forks) <= budget or (isinstance(x, Sym) and len(forks) == 1 and forks[0].kind != "if"):
+    if not 0 < len(forks) <= budget:
+        return x
+    if isinstance(x, Sym) and len(forks) == 1 and sum(len(monomial) for monomial, _ in x.terms) == 1:
         return x
     try:
         cond = _question(min(forks, key=lambda atom: (atom.depth, atom.text)))
@@ -63,7 +70,7 @@ def unfork(x: Any, budget: int = MAX_FORKS) -> Any:
         if isinstance(cond, bool) or yes is None or no is None:
             return x
         a, b = unfork(yes.reduce(x), budget - 1), unfork(no.reduce(x), budget - 1)
-        return shortest(x, choose(cond, a, b) if isinstance(x, Sym) else _either(cond, a, b))
+        return shortest(choose(cond, a, b) if isinstance(x, Sym) else _either(cond, a, b), x)
     except Overgrown:
         return x
 

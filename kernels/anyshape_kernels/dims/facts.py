@@ -220,7 +220,7 @@ class Facts:
 
 def _solve(form: Sym, bound: int) -> tuple[Atom, Dim] | None:
     """A variable that `form == bound` determines, a -1 for preference, and its value."""
-    for monomial, sign in sorted(form.terms[::-1], key=lambda term: term[0][0].kind != "unknown"):
+    for monomial, sign in sorted(form.terms, key=lambda term: term[0][0].kind == "unknown")[::-1]:
         name = monomial[0]
         if len(monomial) == 1 and abs(sign) == 1 and name.kind in VARIABLES:
             value = add(alone(name), add(form, -bound), -sign)

@@ -54,7 +54,7 @@ def _divide(operator: str, n: Dim, d: Dim) -> Dim:
     nonzero = known(ne(d, 0))
     n, d, common = algebra.cancel(n, d)
     if not nonzero:
-        d = maximum(d, 1) if known(d >= 0) else select(eq(d, 0), 1, d)
+        d = maximum(d, 1) if known(d >= 0) else algebra.choice(eq(d, 0), 1, d)
     result = _apply(operator, n, d)
     return result if operator == "//" else result * common
 

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from anyshape_kernels.dims import cases, evaluate
-from anyshape_kernels.dims.algebra import add, compare, negate, parts_of, shortest
+from anyshape_kernels.dims.algebra import add, compare, junction, negate, parts_of, shortest
 from anyshape_kernels.dims.facts import Facts
 from anyshape_kernels.dims.terms import MAX_DEPTH, MAX_LENGTH, Cond, Condition, Dim, Form, Sym, variable
 from anyshape_kernels.errors import InvalidShape, TooLarge
@@ -104,9 +104,7 @@ class Inferring(Sizes):
             facts = self._facts.given(part)
             if facts is None or self._facts.refutes(part):
                 return False
-            # Constraints on a -1 are not reported, so say what this one means for the names, if it means anything.
-            stated = self._facts.reduce(part) if part.is_unknown else part
-            self._required.update(dict.fromkeys(parts_of("and", stated)))
+            self._required.update(dict.fromkeys(self._stated(part)))
             if len(self._required) > MAX_CONSTRAINTS:
                 raise TooLarge(f"the shapes need more than the limit of {MAX_CONSTRAINTS} constraints")
             self._facts = facts
@@ -115,6 +113,14 @@ class Inferring(Sizes):
             self._selected.clear()
         self._proved.add(cond)
         return True
+
+    def _stated(self, cond: Cond) -> tuple[Cond, ...]:
+        """A new requirement, as constraints for the caller to read."""
+        # Constraints on a -1 are not reported, so say what this one means for the names, if it means anything.
+        stated: Condition = self._facts.reduce(cond) if cond.is_unknown else cond
+        if isinstance(stated, Cond) and stated.kind == "or":
+            stated = junction("or", [arm for arm in stated.args if self._facts.reduce(arm) is not False])
+        return parts_of("and", stated) if isinstance(stated, Cond) else ()
 
     def conflict(self, cond: Condition) -> str:
         atoms = set(cond.atoms if isinstance(cond, Cond) else ())
@@ -145,9 +151,9 @@ class Inferring(Sizes):
         for cond in reversed(self._required):
             if not cond.is_unknown and later.reduce(cond) is not True:
                 kept.append(cond.text)
-                # One that divides cannot stand in for the one that keeps its divisor from 0.
-                if not any(atom.kind in ("//", "%") for atom in cond.atoms):
-                    later = later.given(cond) or later
+                # Whatever keeps a divisor from 0 must still come before the division.
+                divides = any(atom.kind in ("//", "%") and isinstance(atom.args[1], Sym) for atom in cond.atoms)
+                later = Facts() if divides else later.given(cond) or later
         return kept[::-1]
 
 
