@@ -32,6 +32,10 @@ class UnknownGraph(NotFound):
 class MethodNotAllowed(AnyshapeError):
     code = "method_not_allowed"
 
+    def __init__(self, method: str, allowed: str):
+        super().__init__(f"this route takes {allowed}, not {method}")
+        self.allowed = allowed
+
 
 class Stalled(AnyshapeError):
     code = "stalled"

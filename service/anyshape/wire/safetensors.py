@@ -6,7 +6,6 @@ only NumPy and ml_dtypes.
 
 import json
 import math
-import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ import numpy as np
 from anyshape.errors import Malformed, UnsupportedDType
 from anyshape_kernels.dtypes import FROM_NUMPY, ITEMSIZE, NUMPY, DType
 from anyshape_kernels.errors import Invalid, TooLarge
+from anyshape_kernels.wording import brief
 
 PREFIX_BYTES = 8
 HEADER_LIMIT = 64 << 20
@@ -76,17 +76,17 @@ def parse_header(text: Piece) -> Header:
     except (ValueError, RecursionError) as error:
         raise Malformed(f"the safetensors header is not JSON: {error}") from None
     if not isinstance(fields, dict):
-        raise Malformed(f"the safetensors header must be a JSON object, not {reprlib.repr(fields)}")
+        raise Malformed(f"the safetensors header must be a JSON object, not {brief(fields)}")
     metadata = fields.pop(_METADATA, None) or {}
     if not isinstance(metadata, dict) or not all(isinstance(value, str) for value in metadata.values()):
-        raise Malformed(f"{_METADATA} must map names to strings, not {reprlib.repr(metadata)}")
+        raise Malformed(f"{_METADATA} must map names to strings, not {brief(metadata)}")
 
     entries = [(name, _parse_entry(name, field)) for name, field in fields.items()]
     entries.sort(key=lambda item: (item[1].start, item[1].nbytes))
     end = 0
     for name, entry in entries:
         if entry.start != end:
-            raise Malformed(f"tensor {reprlib.repr(name)} begins at byte {entry.start}, but the last one ends at {end}")
+            raise Malformed(f"tensor {brief(name)} begins at byte {entry.start}, but the last one ends at {end}")
         end += entry.nbytes
     return Header(dict(entries), metadata, end)
 
@@ -99,15 +99,15 @@ def _parse_entry(name: str, field: Any) -> Entry:
             pass
         case _:
             needs = "a printable name, a dtype, a shape and two data_offsets"
-            raise Malformed(f"tensor {reprlib.repr(name)} needs {needs}, and has {reprlib.repr(field)}")
+            raise Malformed(f"tensor {brief(name)} needs {needs}, and has {brief(field)}")
     if code not in _DTYPES:
-        message = f"tensor {reprlib.repr(name)} has dtype {reprlib.repr(code)}, which is not among {', '.join(_DTYPES)}"
+        message = f"tensor {brief(name)} has dtype {brief(code)}, which is not among {', '.join(_DTYPES)}"
         raise UnsupportedDType(message, field=name)
     dtype = _DTYPES[code]
     # The rank is checked first because a product of a million large numbers takes minutes.
     if len(shape) > 64 or math.prod(shape) * ITEMSIZE[dtype] != end - start:
-        found = f"{dtype} {reprlib.repr(shape)}"
-        raise Malformed(f"tensor {reprlib.repr(name)} is {found}, which does not fill its bytes {start} to {end}")
+        found = f"{dtype} {brief(shape)}"
+        raise Malformed(f"tensor {brief(name)} is {found}, which does not fill its bytes {start} to {end}")
     return Entry(dtype, tuple(shape), start, end - start)
 
 
@@ -155,6 +155,6 @@ def pack_bytes(
 
 def slices(pieces: Iterable[Piece]) -> Iterator[memoryview]:
     """The same bytes in parts fit for one write each, none of them empty."""
-    for piece in map(memoryview, pieces):
+    for piece in pieces:
         for start in range(0, len(piece), SLICE_BYTES):
-            yield piece[start : start + SLICE_BYTES]
+            yield memoryview(piece)[start : start + SLICE_BYTES]

@@ -1,0 +1,1 @@
+"""The HTTP interface: routes, their models and their guards."""

@@ -1,0 +1,146 @@
+"""Resident tensors, and the turns that their readers and writers take. Only the event loop uses it: no locks."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from contextlib import asynccontextmanager
+
+from anyshape import limits
+from anyshape.errors import StoreFull, UnknownTensor
+from anyshape.workers import Caller
+from anyshape_kernels.errors import TooLarge
+from anyshape_kernels.runtime.memory import Block, size_class
+from anyshape_kernels.tensor import Tensor
+from anyshape_kernels.wording import brief, nearest
+
+
+def stands_alone(tensor: Tensor) -> bool:
+    """Whether keeping this tensor keeps nothing more than its own bytes, counted by the budget."""
+    return isinstance(tensor.owner, Block) and tensor.owner.nbytes <= size_class(tensor.nbytes)
+
+
+class Store:
+    def __init__(self, budget: int):
+        self._budget = budget
+        # A full store still leaves room to run small requests.
+        self.capacity = budget - min(budget // 16, 256 << 20)
+        self.nbytes = 0
+        self.tensors: dict[str, Tensor] = {}
+        self._promised = 0
+        # Names share a block after an `assign` or a `reshape`. Blocks are known by their id.
+        self._names_per_block: Counter[int] = Counter()
+        self._last_writer: dict[str, asyncio.Future[None]] = {}
+        self._overwriter: dict[str, asyncio.Future[None]] = {}
+        self._seen_by: dict[Caller, list[Tensor]] = {}
+
+    def look_up(self, refs: Mapping[str, str]) -> dict[str, Tensor]:
+        """The tensor that each ref names, good for its dtype and shape alone."""
+        tensors = self.tensors
+        try:
+            return {key: tensors[name] for key, name in refs.items()}
+        except KeyError as missing:
+            name = missing.args[0]
+            raise UnknownTensor(f"no resident tensor is named {brief(name)}{nearest(name, tensors)}") from None
+
+    async def read(self, caller: Caller, refs: Mapping[str, str]) -> dict[str, Tensor]:
+        """The tensors as of one moment. Their data stays as it is until `release`."""
+        while self._overwriter and (busy := self._overwriter.keys() & refs.values()):
+            caller.watch()
+            await asyncio.shield(self._overwriter[busy.pop()])
+        found = self.look_up(refs)
+        self.protect(caller, found.values())
+        return found
+
+    def protect(self, caller: Caller, tensors: Iterable[Tensor]) -> None:
+        self._seen_by.setdefault(caller, []).extend(tensors)
+
+    def release(self, caller: Caller) -> None:
+        self._seen_by.pop(caller, None)
+
+    @asynccontextmanager
+    async def turn(self, caller: Caller, names: Collection[str]) -> AsyncIterator[Turn]:
+        """Waits for every earlier writer of these names. All are queued for at once, so writers cannot deadlock."""
+        earlier = {writer for name in names if (writer := self._last_writer.get(name))}
+        turn = Turn(self)
+        self._last_writer.update(dict.fromkeys(names, turn.over))
+
+        def end(_: object = None) -> None:
+            for name in names:
+                if self._last_writer.get(name) is turn.over:
+                    del self._last_writer[name]
+                self._overwriter.pop(name, None)
+            self._promised -= turn.promised
+            turn.over.set_result(None)
+
+        if earlier:
+            caller.watch()
+            mine = asyncio.gather(*earlier)
+            try:
+                await asyncio.shield(mine)
+            except asyncio.CancelledError:
+                mine.add_done_callback(end)  # later writers wait for this one, and through it for the earlier ones
+                raise
+        try:
+            yield turn
+        finally:
+            end()
+
+    def growth(self, sizes: Mapping[str, int]) -> int:
+        """The bytes that writing tensors of these sizes would add. Raises if there is no room for them."""
+        added = sum(map(size_class, sizes.values()))
+        if added > self._budget:
+            raise TooLarge(f"these tensors need {added} bytes of memory, and the budget is {self._budget}")
+        replaced = [self.tensors[name] for name in sizes if name in self.tensors]
+        if len(self.tensors) + len(sizes) - len(replaced) > limits.RESIDENT_TENSORS:
+            raise StoreFull(f"the store holds {len(self.tensors)} tensors, and the limit is {limits.RESIDENT_TENSORS}")
+        growth = max(0, added - sum(size_class(tensor.nbytes) for tensor in replaced))
+        if growth and self.nbytes + self._promised + growth > self.capacity:
+            raise StoreFull(
+                f"the store holds {self.nbytes + self._promised} of its {self.capacity} bytes, and cannot take "
+                f"{growth} more: delete some tensors, or raise --memory"
+            )
+        return growth
+
+
+class Turn:
+    """One writer's sole right to some names. Every change to the store is made through it."""
+
+    def __init__(self, store: Store):
+        self._store = store
+        self.over: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.promised = 0
+
+    def make_room(self, sizes: Mapping[str, int]) -> None:
+        """Called before the work, so that `put` cannot fail after it."""
+        self.promised = self._store.growth(sizes)
+        self._store._promised += self.promised
+
+    def overwrite(self, names: Iterable[str]) -> set[str]:
+        """Those of these names whose memory only this writer can see, and only once. Their readers now wait."""
+        store = self._store
+        views = Counter(id(tensor.owner) for seen in store._seen_by.values() for tensor in seen)
+        private = set()
+        for name in names:
+            tensor = store.tensors[name]
+            if views[id(tensor.owner)] == store._names_per_block[id(tensor.owner)] == 1 and stands_alone(tensor):
+                private.add(name)
+                store._overwriter[name] = self.over
+        return private
+
+    def put(self, tensors: Mapping[str, Tensor]) -> None:
+        store = self._store
+        for name, tensor in tensors.items():
+            if name in store.tensors:
+                self.delete(name)
+            store.tensors[name] = tensor
+            store.nbytes += size_class(tensor.nbytes)
+            store._names_per_block[id(tensor.owner)] += 1
+
+    def delete(self, name: str) -> None:
+        store = self._store
+        tensor = store.tensors.pop(name)
+        store.nbytes -= size_class(tensor.nbytes)
+        if others := store._names_per_block.pop(id(tensor.owner)) - 1:
+            store._names_per_block[id(tensor.owner)] = others

@@ -1,0 +1,38 @@
+"""Parses JSON as people and their editors save it."""
+
+import json
+from typing import Any
+
+from pydantic_core import from_json
+
+from anyshape import limits
+from anyshape.errors import Malformed
+from anyshape.wire.safetensors import PREFIX_BYTES
+
+
+def parse(text: bytes, what: str = "the body") -> Any:
+    """Takes UTF-8, 16 or 32, with or without a byte order mark. Integers stay exact, and a bare NaN is a number."""
+    try:
+        encoding = json.detect_encoding(text)
+        return from_json(text if encoding == "utf-8" else text.decode(encoding), cache_strings="keys")
+    except ValueError as error:
+        raise Malformed(f"{what} {_fault(text, error)}") from None
+
+
+def _fault(text: bytes, error: ValueError) -> str:
+    if not text.strip():
+        return "is empty, and must be JSON"
+    if text[PREFIX_BYTES - 3 : PREFIX_BYTES + 1] == b"\0\0\0{":
+        return "is a safetensors file, which goes to /v1/execute/binary or POST /v1/tensors; this route reads JSON"
+    if "recursion" in str(error):
+        return f"is nested more than {limits.NESTING} deep"
+    try:
+        text.decode(json.detect_encoding(text))
+    except UnicodeDecodeError as undecodable:
+        return f"is not UTF-8 text: byte {undecodable.start} is {text[undecodable.start]:#x}; save it as UTF-8"
+    return f"is not valid JSON: {error}"
+
+
+def memory_to_parse(text: bytes) -> int:
+    """A bound on the Python objects and arrays that `text` becomes: a few bytes of it can take a hundred."""
+    return 2 * len(text) + 64 * text.count(b",") + 96 * text.count(b"[") + 256 * text.count(b":")

@@ -1,0 +1,66 @@
+"""Threads that keep slow work off the event loop. Each kind has its own, so that none waits behind a slower kind."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+from anyshape_kernels.errors import Cancelled
+
+T = TypeVar("T")
+
+# A cost is about the bytes that a kernel would move in the same time.
+INLINE_COST = 200_000  # below this, the hop to a thread takes longer than the work
+SHORT_COST = 32 << 20
+
+
+class Caller:
+    """Whom a piece of work is for."""
+
+    def __init__(self) -> None:
+        self.stop = np.zeros(1, np.int64)  # read between kernels
+        self.held: list[object] = []  # reserved memory, until the reply has gone
+        self.set_aside: object = None  # reserved for the run, and given up as that takes its memory
+
+    def watch(self) -> None:
+        """Called before any wait. From then on `stop` is set if the caller leaves."""
+
+    def check(self) -> None:
+        if self.stop[0]:
+            raise Cancelled("the caller has left")
+
+
+class Workers:
+    def __init__(self) -> None:
+        self._short = ThreadPoolExecutor(4, "short")
+        self._long = ThreadPoolExecutor(8, "long")
+        self._tracing = ThreadPoolExecutor(2, "tracing")
+        self._compiling = ThreadPoolExecutor(4, "compiling")
+
+    async def run(self, caller: Caller, cost: int, work: Callable[[], T]) -> T:
+        """For kernels, copies and text."""
+        if cost < INLINE_COST:
+            return work()
+        caller.watch()
+        return await asyncio.get_running_loop().run_in_executor(self._short if cost < SHORT_COST else self._long, work)
+
+    async def trace(self, caller: Caller, work: Callable[[], T]) -> T:
+        return await _unless_abandoned(self._tracing, caller, work)
+
+    async def compile(self, caller: Caller, work: Callable[[], T]) -> T:
+        return await _unless_abandoned(self._compiling, caller, work)
+
+    def close(self) -> None:
+        for threads in (self._short, self._long, self._tracing, self._compiling):
+            threads.shutdown(cancel_futures=True)
+
+
+async def _unless_abandoned(threads: ThreadPoolExecutor, caller: Caller, work: Callable[[], T]) -> T:
+    def checked() -> T:
+        caller.check()
+        return work()
+
+    caller.watch()
+    return await asyncio.get_running_loop().run_in_executor(threads, checked)
