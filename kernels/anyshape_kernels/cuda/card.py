@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,12 @@ def call(function: Callable[..., Any], *args: Any) -> Any:
     return results[0] if len(results) == 1 else results
 
 
+def call_in_context(enter: Callable[[], object], function: Callable[..., Any], *args: Any) -> Any:
+    """A context is current per thread, and any thread may call or collect."""
+    enter()
+    return call(function, *args)
+
+
 def capability_of(card: Any) -> tuple[int, int]:
     names = driver.CUdevice_attribute
     major = call(driver.cuDeviceGetAttribute, names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, card)
@@ -59,10 +66,10 @@ def unusable() -> str | None:
 class Owned:
     """A handle of the driver's, released when the last reference to this ends."""
 
-    def __init__(self, handle: Any, release: Callable[[], object]):
+    def __init__(self, handle: Any, release: Callable[..., object], *args: Any, needs: object = None):
         self.handle = handle
-        # At exit the driver may be gone already, and it frees everything anyway.
-        weakref.finalize(self, release).atexit = False
+        # The finaliser holds `needs` until it has run. At exit the driver may be gone, and it frees everything anyway.
+        weakref.finalize(self, lambda _: release(*args), needs).atexit = False
 
 
 class Parameters:
@@ -85,26 +92,19 @@ class Card:
         card = call(driver.cuDeviceGet, 0)
         self.capability = capability_of(card)
         self.name = call(driver.cuDeviceGetName, 256, card).split(b"\0")[0].decode()
-        self._context = call(driver.cuDevicePrimaryCtxRetain, card)
-        self.enter()
-        self.pool = Pool(int(call(driver.cuMemGetInfo)[0] * POOLED_SHARE), self.allocate)
+        self._enter = partial(call, driver.cuCtxSetCurrent, call(driver.cuDevicePrimaryCtxRetain, card))
+        # Not a method: finalisers hold it, and would keep the card and its pool alive.
+        self._call = partial(call_in_context, self._enter)
+        self.pool = Pool(int(self._call(driver.cuMemGetInfo)[0] * POOLED_SHARE), self.allocate)
         flags = int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
         self.stream, self._transfers = call(driver.cuStreamCreate, flags), call(driver.cuStreamCreate, flags)
 
     def describe(self) -> dict[str, Any]:
         return {"card": self.name, "capability": "{}.{}".format(*self.capability), "simulated": False}
 
-    def enter(self) -> None:
-        """The context is current per thread, and any thread may call or collect."""
-        call(driver.cuCtxSetCurrent, self._context)
-
-    def _call(self, function: Callable[..., Any], *args: Any) -> Any:
-        self.enter()
-        return call(function, *args)
-
     def allocate(self, nbytes: int) -> tuple[int, Owned]:
         pointer = self._call(driver.cuMemAlloc, nbytes)
-        return int(pointer), Owned(pointer, lambda: self._call(driver.cuMemFree, pointer))
+        return int(pointer), Owned(pointer, self._call, driver.cuMemFree, pointer)
 
     def copy_in(self, address: int, host_address: int, nbytes: int) -> None:
         self._call(driver.cuMemcpyHtoDAsync, address, host_address, nbytes, self._transfers)
@@ -120,11 +120,11 @@ class Card:
             entry, cubin = cached_cubin(self._cache, source, self.capability)
             module = self._call(driver.cuModuleLoadData, cubin)
             function = call(driver.cuModuleGetFunction, module, entry)
-            kernel = self._kernels[source] = Owned(function, lambda: self._call(driver.cuModuleUnload, module))
+            kernel = self._kernels[source] = Owned(function, self._call, driver.cuModuleUnload, module)
         return kernel
 
     def gemm(self, step: Gemm, words: Sequence[int]) -> None:
-        self.enter()
+        self._enter()
         self._blas = self._blas or Blas(int(self.stream))
         self._blas.gemm(step, words)
 
@@ -162,9 +162,4 @@ class Card:
             executable = call(driver.cuGraphInstantiate, graph, 0)
         finally:
             call(driver.cuGraphDestroy, graph)
-
-        # The default argument keeps the kernels loaded for as long as the graph lives.
-        def release(_: object = launches) -> None:
-            self._call(driver.cuGraphExecDestroy, executable)
-
-        return Owned(executable, release)
+        return Owned(executable, self._call, driver.cuGraphExecDestroy, executable, needs=launches)

@@ -21,7 +21,7 @@ from anyshape_kernels.compiler.body import Stage, bits, formula, total_dtype, va
 from anyshape_kernels.compiler.exprs import roots, walk
 from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Store
 from anyshape_kernels.cuda.step import BLOCK
-from anyshape_kernels.cuda.writer import Writer, block_dtype, converted
+from anyshape_kernels.compiler.writer import Writer, block_dtype, converted
 from anyshape_kernels.dtypes import FLOATS, ITEMSIZE, DType
 
 # The first words of the frame. Then come the partials, the places, the constants and the outer axes.

@@ -52,7 +52,11 @@ class Simulator:
         """Nothing is ever queued."""
 
     def record(self, launches: Sequence[Launch]) -> Callable[[], object]:
-        return lambda: [self._run(launch) for launch in launches]
+        def run() -> None:
+            for launch in launches:
+                self._run(launch)
+
+        return run
 
     def _run(self, launch: Launch) -> None:
         header = launch.frame - 8 * HEADER

@@ -97,7 +97,7 @@ class Table:
         for step in steps:
             if SIMULATED:  # which checks every access against the ends of the step's buffers
                 ends = [Address(buffer, end) for buffer in dict.fromkeys(step.buffers) for end in (0, buffer.size)]
-                entries += map(entry, (*ends, len(ends)))
+                entries += *map(entry, ends), entry(len(ends))
             entries += (TABLE, 0), entry(faults_before)
             self._frames.append(len(entries))
             entries += map(entry, step.words)

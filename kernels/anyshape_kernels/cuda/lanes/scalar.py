@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 from llvmlite import ir
@@ -11,7 +12,7 @@ from anyshape_kernels.dtypes import FLOATS, HALVES, ITEMSIZE, DType
 I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
 
-Builder = ir.IRBuilder
+Builder: TypeAlias = ir.IRBuilder
 # (builder, the operands' dtype, *operands) -> result
 Emit = Callable[..., ir.Value]
 

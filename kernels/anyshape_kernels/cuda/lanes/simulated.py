@@ -72,7 +72,7 @@ def _memory(address: int, dtype: np.dtype, count: int = 1) -> np.ndarray:
     end = address + count * dtype.itemsize
     assert address % dtype.itemsize == 0, "misaligned access"
     assert any(low <= address and end <= high for low, high in _own.launch.extents), "access out of bounds"
-    return np.frombuffer((ctypes.c_char * (end - address)).from_address(address), dtype)
+    return np.frombuffer(memoryview((ctypes.c_char * (end - address)).from_address(address)), dtype)
 
 
 def words(address: int, n: int) -> tuple[int, ...]:
