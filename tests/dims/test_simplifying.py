@@ -127,15 +127,15 @@ def test_planning_guards_only_what_was_asked():
         evaluate([8, 2**62])
 
 
-def test_an_overgrown_expression_is_pinned_in_a_plan_and_refused_in_inference():
+def test_an_overgrown_expression_is_abbreviated_in_a_plan_and_refused_in_inference():
     def grown(dim):
-        for step in range(100):
+        for step in range(2000):
             dim = dim * 3 // 2 % (1009 + step)
         return dim
 
     with Sizes.planning() as sizes:
-        assert grown(sizes.symbol(5)) == grown(5)
-        assert sizes.guards()([5]) and not sizes.guards()([6])
+        evaluate = sizes.evaluator([grown(sizes.symbol(5))])
+        assert sizes.guards()([77]) and evaluate([77]).tolist() == [grown(77)]
     with Sizes.inferring() as sizes, pytest.raises(TooLarge, match="limit"):
         dim = sizes.name("A") + sizes.name("B")
         for _ in range(100):

@@ -178,7 +178,9 @@ def _spread(kind: str, dim: Dim) -> list[Dim]:
     """Within a max, `max(a, b) + 1` is `a + 1` and `b + 1`."""
     moving, constant = _split_constant(dim)
     atom = lone_atom(moving)
-    return [add(arg, constant) for arg in atom.args] if atom and atom.kind == kind else [dim]
+    # Each pair of arguments is compared, so a long list stays whole.
+    spreads = atom and atom.kind == kind and len(atom.args) < 6
+    return [add(arg, constant) for arg in atom.args] if atom and spreads else [dim]
 
 
 def choice(cond: Condition, a: Dim, b: Dim) -> Dim:
@@ -221,11 +223,10 @@ def compare(kind: str, difference: Dim) -> Condition:
     else:
         plain = _comparison(kind, _divided(form, by=scale), -constant // scale)
     # d*(n//d) is n - n % d, which often cancels the rest.
-    for monomial, _ in difference.terms:
+    for monomial, coefficient in difference.terms if 2 <= len(terms_of(form)) <= 4 else ():
         atom = monomial[0] if len(monomial) == 1 else None
-        if atom and atom.kind == "//" and isinstance(atom.args[1], int) and len(terms_of(form)) > 1:
+        if atom and atom.kind == "//" and isinstance(atom.args[1], int):
             n, d = atom.args
-            coefficient = dict(difference.terms)[monomial]
             others = multiply(add(difference, alone(atom), -coefficient), d)
             return shortest(plain, compare(kind, add(others, add(n, divide(n, d)[1], -1), coefficient)))
     return plain

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from anyshape_kernels.dims.terms import Dim, Form, Sym
 from anyshape_kernels.errors import TooLarge
+
+Values = Callable[[Sequence[int]], list[Any]]
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "//": operator.floordiv,
@@ -39,7 +41,7 @@ def value(x: Any, known: dict[Form, int]) -> int:
     return known[x]
 
 
-def compiled(symbols: Sequence[Sym], forms: Sequence[Form]) -> Callable[[Sequence[int]], list[Any]]:
+def compiled(symbols: Sequence[Sym], abbreviations: Mapping[Sym, Sym], forms: Sequence[Form]) -> Values:
     """A function from the symbols' sizes to the forms' values, which works out each shared part once.
 
     Its source is made of numbered locals, operators and integers alone.
@@ -64,18 +66,22 @@ def compiled(symbols: Sequence[Sym], forms: Sequence[Form]) -> Callable[[Sequenc
             lines.append(f"{local[x]} = {source}")
         return local[x]
 
+    for long, short in abbreviations.items():
+        local[short.terms[0][0][0]] = emit(long)
     lines.append(f"return [{', '.join([emit(form) for form in forms])}]")
     scope: dict[str, Any] = {}
     exec("\n    ".join(["def values(sizes):", *lines]), scope)
     return scope["values"]
 
 
-def as_array(symbols: Sequence[Sym], dims: Sequence[Dim]) -> Callable[[Sequence[int]], np.ndarray]:
+def as_array(
+    dims: Sequence[Dim], compile_forms: Callable[[list[Sym]], Values]
+) -> Callable[[Sequence[int]], np.ndarray]:
     distinct: dict[Sym, int] = {}
     moving = [(i, distinct.setdefault(dim, len(distinct))) for i, dim in enumerate(dims) if isinstance(dim, Sym)]
     positions, picks = np.array(moving, np.intp).reshape(-1, 2).T.copy()
     fixed = _int64([0 if isinstance(dim, Sym) else dim for dim in dims])
-    values = compiled(symbols, list(distinct))
+    values = compile_forms(list(distinct))
 
     def evaluate(sizes: Sequence[int]) -> np.ndarray:
         result = fixed.copy()
@@ -89,4 +95,8 @@ def _int64(numbers: list[int]) -> np.ndarray:
     try:
         return np.array(numbers, np.int64)
     except OverflowError:
-        raise TooLarge("a size that these shapes lead to does not fit in 64 bits") from None
+        raise overflow() from None
+
+
+def overflow() -> TooLarge:
+    return TooLarge("a size that these shapes lead to does not fit in 64 bits")

@@ -42,11 +42,12 @@ def calculate(operator: str, a: Any, b: Any) -> Any:
     if type(other) is not int and type(other) is not Sym and not isinstance(other, Integral):
         return NotImplemented
     try:
-        if type(b) is Sym and operator in ("//", "%"):
-            return _divide(operator, a, b)
-        return _apply(operator, a, b)
+        return _divide(operator, a, b) if type(b) is Sym and operator in ("//", "%") else _apply(operator, a, b)
     except Overgrown:
-        return _apply(operator, *(current.get().pin(x) if isinstance(x, Sym) else x for x in (a, b)))
+        short = [current.get().abbreviate(x) if isinstance(x, Sym) and len(x.text) > 16 else x for x in (a, b)]
+        if short == [a, b]:
+            raise too_long() from None
+        return calculate(operator, *short)
 
 
 def _divide(operator: str, n: Dim, d: Dim) -> Dim:

@@ -11,7 +11,18 @@ import numpy as np
 from anyshape_kernels.dims import cases, evaluate
 from anyshape_kernels.dims.algebra import add, compare, junction, negate, parts_of, shortest
 from anyshape_kernels.dims.facts import Facts
-from anyshape_kernels.dims.terms import MAX_DEPTH, MAX_LENGTH, Cond, Condition, Dim, Form, Sym, variable
+from anyshape_kernels.dims.terms import (
+    MAX_DEPTH,
+    MAX_LENGTH,
+    MAX_SIZE,
+    Cond,
+    Condition,
+    Dim,
+    Form,
+    Sym,
+    interned,
+    variable,
+)
 from anyshape_kernels.errors import InvalidShape, TooLarge
 
 MAX_CONSTRAINTS = 4096
@@ -62,8 +73,8 @@ class Sizes:
     def select(self, cond: Cond, a: Dim, b: Dim) -> Dim:
         return cases.choose(cond, a, b)
 
-    def pin(self, dim: Sym) -> int:
-        """A number to stand for an operand whose result would be too long."""
+    def abbreviate(self, dim: Sym) -> Sym:
+        """Something short to stand for an operand whose result would be too long."""
         raise too_long()
 
     def spell(self, dim: Sym) -> str:
@@ -163,11 +174,12 @@ class Planning(Sizes):
     def __init__(self) -> None:
         self._symbols: list[Sym] = []
         self._hints: dict[Form, int] = {}
+        self._abbreviations: dict[Sym, Sym] = {}
         self._answers: dict[Cond, bool] = {}
 
     def symbol(self, hint: int) -> Sym:
         assert hint >= 2
-        symbol = variable("symbol", f"s{len(self._symbols)}")
+        symbol = variable("symbol", f"s{len(self._symbols)}", (2, MAX_SIZE))
         self._symbols.append(symbol)
         self._hints[symbol.terms[0][0][0]] = hint
         return symbol
@@ -184,10 +196,14 @@ class Planning(Sizes):
     def select(self, cond: Cond, a: Dim, b: Dim) -> Dim:
         return a if self.decide(cond) else b
 
-    def pin(self, dim: Sym) -> int:
-        hint = self.hint(dim)
-        bool(compare("==", add(dim, -hint)))
-        return hint
+    def abbreviate(self, dim: Sym) -> Sym:
+        if dim not in self._abbreviations:
+            if not (interned(Cond, "<=", (dim, MAX_SIZE)) and interned(Cond, ">=", (dim, -MAX_SIZE))):
+                raise evaluate.overflow()
+            span = max(dim.span[0], -MAX_SIZE), min(dim.span[1], MAX_SIZE)
+            short = self._abbreviations[dim] = variable("symbol", f"t{len(self._abbreviations)}", span)
+            self._hints[short.terms[0][0][0]] = self.hint(dim)
+        return self._abbreviations[dim]
 
     def spell(self, dim: Sym) -> str:
         return str(self.hint(dim))
@@ -195,12 +211,15 @@ class Planning(Sizes):
     def guards(self) -> Callable[[Sequence[int]], bool]:
         """Tells whether sizes for the symbols, in order, give every answer that the hints have given so far."""
         answers = list(self._answers.values())
-        outcomes = evaluate.compiled(self._symbols, list(self._answers))
+        outcomes = self._compiled(list(self._answers))
         return lambda sizes: min(sizes, default=2) >= 2 and outcomes(sizes) == answers
 
     def evaluator(self, dims: Sequence[Dim]) -> Callable[[Sequence[int]], np.ndarray]:
         """Gives `dims` as a new int64 array, from sizes for the symbols."""
-        return evaluate.as_array(self._symbols, dims)
+        return evaluate.as_array(dims, self._compiled)
+
+    def _compiled(self, forms: Sequence[Form]) -> evaluate.Values:
+        return evaluate.compiled(self._symbols, self._abbreviations, forms)
 
 
 current: ContextVar[Sizes] = ContextVar("sizes", default=Sizes())  # noqa: B039 (it has no state)

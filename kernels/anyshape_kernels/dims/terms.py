@@ -46,7 +46,7 @@ class Form:
 
 
 class Atom(Form):
-    """What a polynomial cannot express: a variable (with its label), `//`, `%`, `min`, `max` or `if`."""
+    """What a polynomial cannot express: a variable (with its label and span), `//`, `%`, `min`, `max` or `if`."""
 
     __slots__ = ("args", "kind", "span")
 
@@ -169,8 +169,8 @@ def atomic(kind: str, *args: object) -> Dim:
     return low if low == high else interned(Sym, (((atom,), 1),))
 
 
-def variable(kind: str, label: str) -> Sym:
-    return interned(Sym, (((interned(Atom, kind, (label,)),), 1),))
+def variable(kind: str, label: str, span: Span = (0, MAX_SIZE)) -> Sym:
+    return interned(Sym, (((interned(Atom, kind, (label, span)),), 1),))
 
 
 def terms_of(dim: Dim) -> Terms:
@@ -202,7 +202,7 @@ def terms_span(terms: Terms, atom_span: Callable[[Atom], Span]) -> Span:
 
 def _atom_span(kind: str, args: tuple[Any, ...]) -> Span:
     if kind in VARIABLES:
-        return (2 if kind == "symbol" else 0), MAX_SIZE
+        return args[1]
     lows, highs = zip(*map(span_of, args[1:] if kind == "if" else args))
     if kind in FORKS:
         return (max if kind == "max" else min)(lows), (min if kind == "min" else max)(highs)
