@@ -17,13 +17,14 @@ from anyshape_kernels.cpu.attention_rows import (
     CAUSAL,
     GROUPS,
     HEAD,
+    IN_PARTS,
     KEY_SIZE,
     KEYS,
     MASK,
     MASK_KIND,
     OUT,
     PART,
-    PART_KEYS,
+    PARTS,
     QUERIES,
     VALUE_SIZE,
     VECTOR_BYTES,
@@ -33,14 +34,14 @@ from anyshape_kernels.cpu.attention_rows import (
     Q,
     V,
     attention_step,
+    block_scratch,
     divided,
     gather_block,
     matrix_of,
-    row_bytes,
     store_divided,
     weigh,
 )
-from anyshape_kernels.cpu.gemm import FEW_ROWS, flipped, kernel_source, moved, multiply, rows_at, scratch_bytes
+from anyshape_kernels.cpu.gemm import FEW_ROWS, flipped, kernel_source, moved, multiply, rows_at
 from anyshape_kernels.cpu.jit import inner
 from anyshape_kernels.cpu.lanes import eq, exp, fma, load, load_splat, maximum, mul, resize, select, splat, store, sub
 from anyshape_kernels.cpu.step import COLUMNS, FIRST_ROW, OPERAND_WORDS, OPERANDS, ROWS, SCRATCH, Operand, Step
@@ -71,8 +72,7 @@ def schedule(routine: Routine) -> list[Step]:
     if layer.causal or not layer.queries <= FEW_ROWS:
         return [attending(layer, tensors | {OUT: Placed(out)})]
 
-    part_keys = dims.maximum(SHORTEST_PART, ceil_div(layer.keys, ceil_div(ENOUGH_TASKS, layer.batches * layer.heads)))
-    parts = ceil_div(layer.keys, part_keys)
+    parts = dims.maximum(1, dims.minimum(layer.keys // SHORTEST_PART, ENOUGH_TASKS // (layer.batches * layer.heads)))
     rows, length = product(out.shape[:-1]), layer.value_size + STATISTICS
     shape, dtype = (*out.shape[:-1], length), out.buffer.dtype
     partials = View(Buffer(dtype, parts * rows * length), shape, contiguous(shape))
@@ -84,23 +84,20 @@ def schedule(routine: Routine) -> list[Step]:
         (parts, rows * length * ITEMSIZE[dtype]),
         cost=partials.buffer.size * ITEMSIZE[dtype],
     )
-    return [attending(layer, tensors | {OUT: Placed(partials, (0, 0, rows * length))}, parts, part_keys), merging]
+    return [attending(layer, tensors | {OUT: Placed(partials, (0, 0, rows * length))}, parts, in_parts=True), merging]
 
 
 def merge_source(dtype: DType) -> str:
     return kernel_source(merge, dtype, VECTOR_BYTES // ITEMSIZE[dtype])
 
 
-def attending(layer: Layer, tensors: dict[Any, Placed], parts: Dim = 1, part_keys: Dim = 0) -> Step:
-    """With `part_keys`, the rows of the result keep their statistics."""
+def attending(layer: Layer, tensors: dict[Any, Placed], parts: Dim = 1, in_parts: bool = False) -> Step:
+    """In parts, the rows of the result keep their statistics."""
     dtype = tensors[Q].view.buffer.dtype
-    size, item_sizes = ITEMSIZE[dtype], layer.key_size + layer.value_size
-    queries = dims.minimum(layer.queries, dims.maximum(1, BLOCK_ROWS // layer.groups))
-    rows, keys = queries * layer.groups, dims.minimum(BLOCK_KEYS, layer.keys)
-    scratch = rows * sum(row_bytes(length, size) for length in (layer.key_size, layer.value_size, keys))
-    scratch += scratch_bytes(rows, keys + item_sizes, keys + item_sizes, size)
+    queries = dims.maximum(1, BLOCK_ROWS // layer.groups)
+    scratch = block_scratch(layer, BLOCK_ROWS, layer.key_size + layer.value_size + BLOCK_KEYS, ITEMSIZE[dtype])
     tasks = layer.batches, layer.heads, parts, ceil_div(layer.queries, queries)
-    return attention_step(attend, layer, tensors, tasks, queries, part_keys, scratch, merge_source(dtype))
+    return attention_step(attend, layer, tensors, tasks, queries, in_parts, scratch, merge_source(dtype))
 
 
 @inner
@@ -114,8 +111,8 @@ def attend(frame: Any, dtype: str, lanes: int) -> None:
     size, groups, key_size, value_size = VECTOR_BYTES // lanes, frame[GROUPS], frame[KEY_SIZE], frame[VALUE_SIZE]
     batch, head, query = frame[BATCH], frame[HEAD], frame[FIRST_ROW] * frame[BLOCK_QUERIES]
     queries = min(frame[BLOCK_QUERIES], frame[QUERIES] - query)
-    rows, first_key = queries * groups, frame[PART] * frame[PART_KEYS]
-    last_key = min(frame[KEYS], query + queries if frame[CAUSAL] else first_key + (frame[PART_KEYS] or frame[KEYS]))
+    rows, first_key = queries * groups, frame[KEYS] * frame[PART] // frame[PARTS]
+    last_key = min(frame[KEYS], query + queries) if frame[CAUSAL] else frame[KEYS] * (frame[PART] + 1) // frame[PARTS]
     zero = np.int64(0)
 
     like = matrix_of(frame, Q, batch, head, query, zero)
@@ -153,7 +150,7 @@ def attend(frame: Any, dtype: str, lanes: int) -> None:
         at = values.address + row * values.row
         out = matrix_of(frame, OUT, batch, head, query + row // groups, row % groups).address
         store_divided(out, at, value_size, load_splat(at + (value_size + 1) * size, dtype, lanes), dtype, lanes)
-        if frame[PART_KEYS]:
+        if frame[IN_PARTS]:
             store(out + value_size * size, load(at + value_size * size, dtype, STATISTICS))
 
 

@@ -42,19 +42,21 @@ from anyshape_kernels.cpu.attention_rows import (
     Q,
     V,
     attention_step,
+    block_scratch,
     divided,
     gather_block,
     matrix_of,
-    row_bytes,
     store_divided,
     weigh,
 )
-from anyshape_kernels.cpu.gemm import flipped, multiply, rows_at, scratch_bytes
+from anyshape_kernels.cpu.gemm import flipped, multiply, rows_at
 from anyshape_kernels.cpu.gemm_parts import sum_source, summing
 from anyshape_kernels.cpu.jit import inner
 from anyshape_kernels.cpu.lanes import add, first, fma, fold, load, mul, ramp, scatter, splat, store, sub
-from anyshape_kernels.cpu.step import SCRATCH, Step
-from anyshape_kernels.dims import Dim, ceil_div, eq, maximum, minimum, product
+from anyshape_kernels.cpu.step import SCRATCH, STATUS, Step
+from anyshape_kernels.cpu.tape import stopped
+from anyshape_kernels.cpu.threading_primitives import words_at
+from anyshape_kernels.dims import Dim, eq, maximum, minimum, product
 from anyshape_kernels.dtypes import ITEMSIZE
 from anyshape_kernels.tensor import Shape
 
@@ -70,25 +72,21 @@ def schedule_grad(routine: Routine) -> list[Step]:
     layer = Layer.of(tensors, routine.params["causal"])
     q_grad, k_grad, v_grad, *mask_grad = routine.results
     dtype = q_grad.buffer.dtype
-    size, item_sizes = ITEMSIZE[dtype], layer.key_size + layer.value_size
 
     rows = minimum(MOST_ROWS, maximum(FEWEST_ROWS, BLOCK_SCORES // layer.keys))
-    queries = minimum(layer.queries, maximum(1, rows // layer.groups))
-    rows = queries * layer.groups
-    scratch = rows * sum(row_bytes(length, size) for length in (layer.key_size, layer.value_size, layer.keys)) * 2
-    longest = rows + layer.keys + item_sizes
-    scratch += scratch_bytes(longest, longest, longest, size)
+    queries = maximum(1, rows // layer.groups)
+    scratch = block_scratch(layer, MOST_ROWS, layer.key_size + layer.value_size + 2 * layer.keys, ITEMSIZE[dtype])
 
     # Along an axis that the mask's gradient is summed over, a few tasks take turns through the batches or heads.
     summed = [False] * 3
     if mask_grad:
         summed = [bool(eq(mask_grad[0].shape[axis], 1)) for axis in (0, 1, 3)]
     batches = minimum(layer.batches, ENOUGH_TASKS) if summed[0] else layer.batches
-    heads = minimum(layer.heads, ceil_div(ENOUGH_TASKS, batches)) if summed[1] else layer.heads
-    parts = minimum(ceil_div(layer.queries, queries), ceil_div(ENOUGH_TASKS, batches * heads))
+    heads = minimum(layer.heads, shares(layer.batches)) if summed[1] else layer.heads
+    parts = minimum((layer.queries - 1) // queries + 1, shares(layer.batches * layer.heads))
     tasks = batches, heads, parts
 
-    totals = {K_GRAD: (k_grad, (1, 1, parts)), V_GRAD: (v_grad, (1, 1, parts))}
+    totals: dict[Any, tuple[View, Shape]] = {K_GRAD: (k_grad, (1, 1, parts)), V_GRAD: (v_grad, (1, 1, parts))}
     if mask_grad:
         totals[MASK_GRAD] = mask_grad[0], tuple(count if shared else 1 for count, shared in zip(tasks, summed))
     tensors[Q_GRAD] = Placed(q_grad)
@@ -97,8 +95,13 @@ def schedule_grad(routine: Routine) -> list[Step]:
         tensors[number], clearing, adding = accumulator(total, copies)
         before.append(clearing)
         after += adding
-    step = attention_step(differentiate, layer, tensors, (*tasks, 1), queries, 0, scratch, sum_source(dtype))
+    step = attention_step(differentiate, layer, tensors, (*tasks, 1), queries, False, scratch, sum_source(dtype))
     return [*before, step, *after]
+
+
+def shares(tasks: Dim) -> Dim:
+    """Into how many pieces each of so many tasks must be cut to make enough."""
+    return (ENOUGH_TASKS - 1) // tasks + 1
 
 
 def accumulator(total: View, copies: Shape) -> tuple[Placed, Step, list[Step]]:
@@ -118,6 +121,8 @@ def differentiate(frame: Any, dtype: str, lanes: int) -> None:
         for head in range(frame[HEAD], frame[HEADS], frame[HEAD_TASKS]):
             # Parts take blocks in turn, which evens out a causal mask's work.
             for query in range(frame[PART] * frame[BLOCK_QUERIES], frame[QUERIES], frame[PARTS] * frame[BLOCK_QUERIES]):
+                if stopped(words_at(frame[STATUS])):
+                    return
                 differentiate_block(frame, batch, head, query, dtype, lanes)
 
 

@@ -11,8 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anyshape_kernels.compiler.loops import View
-from anyshape_kernels.cpu.gemm import MULTIPLIED_FOR_A_BYTE_MOVED, blocks_source, copy, kernel_source
-from anyshape_kernels.cpu.gemm_blocks import CACHE_LINE, Matrix
+from anyshape_kernels.cpu.gemm import (
+    MOST_SCRATCH,
+    MULTIPLIED_FOR_A_BYTE_MOVED,
+    ROW_PADDING,
+    blocks_source,
+    copy,
+    kernel_source,
+)
+from anyshape_kernels.cpu.gemm_blocks import Matrix
 from anyshape_kernels.cpu.jit import inner
 from anyshape_kernels.cpu.lanes import (
     REGISTER_BYTES,
@@ -31,7 +38,7 @@ from anyshape_kernels.cpu.lanes import (
     sub,
 )
 from anyshape_kernels.cpu.step import OPERAND_WORDS, OPERANDS, Operand, Step
-from anyshape_kernels.dims import Dim
+from anyshape_kernels.dims import Dim, maximum, minimum
 from anyshape_kernels.dtypes import ITEMSIZE
 from anyshape_kernels.tensor import Shape
 
@@ -77,8 +84,8 @@ class Layer(NamedTuple):
 
 
 BATCHES, HEADS, GROUPS, QUERIES, KEYS, KEY_SIZE, VALUE_SIZE, CAUSAL, MASK_KIND = LAYER + np.arange(9)
-# Then how the work is cut: the tasks along the three coordinates, the queries in a block and the keys in a part.
-BATCH_TASKS, HEAD_TASKS, PARTS, BLOCK_QUERIES, PART_KEYS, BLOCKS = MASK_KIND + np.arange(1, 7)
+# Then how the work is cut: tasks along the three coordinates, queries in a block, and whether a merge follows.
+BATCH_TASKS, HEAD_TASKS, PARTS, BLOCK_QUERIES, IN_PARTS, BLOCKS = MASK_KIND + np.arange(1, 7)
 
 
 class Placed(NamedTuple):
@@ -94,7 +101,7 @@ def attention_step(
     tensors: dict[Any, Placed],
     tasks: Shape,
     block_queries: Dim,
-    part_keys: Dim,
+    in_parts: bool,
     scratch: Dim,
     sequel: str,
 ) -> Step:
@@ -114,7 +121,7 @@ def attention_step(
             operands.append(Operand(None, 0, (0,) * 5))
             params += [0] * TENSOR_WORDS
     operands += [Operand(None, 0, tuple(int(axis == coordinate) for axis in range(5))) for coordinate in range(3)]
-    params += [*layer, *tasks[:3], block_queries, part_keys]
+    params += [*layer, *tasks[:3], block_queries, int(in_parts)]
     blocks = [blocks_source(tensors.get(number, tensors[Q]).view.buffer.dtype) for number in (Q, K, V)]
     cost = layer.cost(ITEMSIZE[dtype])
     source = kernel_source(function, dtype, VECTOR_BYTES // ITEMSIZE[dtype])
@@ -129,9 +136,10 @@ def in_common_order(view: View, number: int) -> Shape:
     return tuple(strides[axis] for axis in order)
 
 
-def row_bytes(length: Dim, itemsize: int) -> Dim:
-    """No less than a row of `gemm.rows_at` that has room for whole vectors."""
-    return length * itemsize + 2 * VECTOR_BYTES + 2 * CACHE_LINE
+def block_scratch(layer: Layer, most_rows: int, row_elements: Dim, itemsize: int) -> Dim:
+    """Room for `multiply`, and for a block whose rows hold so many elements in at most four padded pieces."""
+    rows = minimum(layer.queries * layer.groups, maximum(most_rows, layer.groups))
+    return MOST_SCRATCH + rows * (row_elements * itemsize + 4 * (VECTOR_BYTES + ROW_PADDING))
 
 
 @inner

@@ -36,6 +36,13 @@ SMALL_BYTES = 32 << 10
 SWEEP_DEPTH = PREFETCH_ROWS
 DOT_DEPTH_BYTES = 16 << 10
 
+# Enough scratch for any sizes. A block may be a third deeper than its bound.
+ROW_PADDING = 2 * CACHE_LINE
+MOST_SCRATCH = max(
+    BLOCK_DEPTH * (BLOCK_BYTES + BLOCK_ROWS * 8) * 4 // 3 + BLOCK_ROWS * ROW_PADDING,
+    FEW_ROWS * (DOT_DEPTH_BYTES * 4 // 3 + ROW_PADDING),
+)
+
 # A core moves about one byte in the time that it multiplies and adds this many.
 MULTIPLIED_FOR_A_BYTE_MOVED = 16
 
@@ -56,11 +63,7 @@ def blocks_source(dtype: DType) -> str:
 
 
 def scratch_bytes(m: Dim, n: Dim, k: Dim, itemsize: int) -> Dim:
-    """Enough for `multiply` at these sizes or smaller."""
-    deepest, padding = BLOCK_DEPTH * 4 // 3, 2 * CACHE_LINE
-    blocked = deepest * BLOCK_BYTES + BLOCK_ROWS * (deepest * itemsize + padding)
-    dotted = FEW_ROWS * (DOT_DEPTH_BYTES * 4 // 3 + padding)
-    return minimum(max(blocked, dotted), (m + n + PANEL_BYTES // itemsize) * (k * itemsize + padding))
+    return minimum(MOST_SCRATCH, (m + n + PANEL_BYTES // itemsize) * (k * itemsize + ROW_PADDING))
 
 
 @inner
@@ -108,11 +111,11 @@ def multiply(c: Matrix, a: Matrix, b: Matrix, m: int, n: int, k: int, accumulate
     packs_b = not (dots or (whole_registers and (m <= FEW_ROWS or (small and b.itemsize == size))))
     packs_a = a.itemsize != size or (a.column != size and (dots or k > SHALLOW))
 
-    words_to_elements = 2 if size == 4 else 1
-    width = BLOCK_BYTES // 8 * words_to_elements if packs_b else n
+    in_eight_bytes = 2 if size == 4 else 1
+    width = BLOCK_BYTES // 8 * in_eight_bytes if packs_b else n
     height = BLOCK_ROWS if packs_a else m
     if dots:
-        depth = DOT_DEPTH_BYTES // 8 * words_to_elements
+        depth = DOT_DEPTH_BYTES // 8 * in_eight_bytes
     else:
         depth = BLOCK_DEPTH if packs_b or small or n * size <= PANEL_BYTES else SWEEP_DEPTH
     operation = DOT_PRODUCTS if dots else OUTER_PRODUCTS

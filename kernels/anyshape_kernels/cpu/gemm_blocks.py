@@ -38,7 +38,7 @@ COPY, OUTER_PRODUCTS, DOT_PRODUCTS = range(3)
 # Largest first. Those after it take what is left at an edge.
 TILE_ROWS = (6, 4, 3, 2, 1)
 TILE_VECTORS = (4, 2, 1) if REGISTERS == 32 else (2, 1)
-DOT_ROWS = (4, 3, 2, 1) if REGISTERS == 32 else (3, 2, 1)
+DOT_ROWS = (4, 3, 2, 1) if REGISTERS == 32 else (2, 1)
 DOT_STREAMS = (4, 1)
 PANEL_BYTES = TILE_VECTORS[0] * REGISTER_BYTES
 
@@ -150,18 +150,22 @@ class Blocks:
         for place in places[:: CACHE_LINE // REGISTER_BYTES]:
             prefetch(place)
 
-        def step(left: Word, a: Word, b: Word, *totals: Vec) -> list[Vec]:
+        # The bound never binds. It hides that the rows are evenly spaced, or LLVM would chain their addresses, and
+        # that chain takes longer than a narrow tile's arithmetic.
+        starts = [at_most(self.a.at(i + row, 0), 1 << 62) for row in range(rows)]
+
+        def step(left: Word, along: Word, b: Word, *totals: Vec) -> list[Vec]:
             for offset in range(0, vectors * lanes * self.size, CACHE_LINE):
                 prefetch(b + self.b.row * PREFETCH_ROWS + offset)
             of_b = [self.read(b + v * lanes * self.size) for v in range(vectors)]
             sums: list[Vec] = []
-            for row in range(rows):
-                x = load_splat(a + self.a.row * row, self.wide, lanes)
+            for row, start in enumerate(starts):
+                x = load_splat(start + along, self.wide, lanes)
                 sums += [fma(x, y, totals[row * vectors + v]) for v, y in enumerate(of_b)]
-            return [left - 1, a + self.a.column, b + self.b.row, *sums]
+            return [left - 1, along + self.a.column, b + self.b.row, *sums]
 
-        start = self.k, self.a.at(i, 0), self.b.in_panel(self.zero, j, self.size)
-        totals = repeat(lambda left, *_: left.ne(0), step, *start, *[self.zeros] * len(places))[3:]
+        state = self.k, self.zero, self.b.in_panel(self.zero, j, self.size)
+        totals = repeat(lambda left, *_: left.ne(0), step, *state, *[self.zeros] * len(places))[3:]
         self._write(places, totals, counts)
 
     def dot_products(self) -> None:
@@ -171,9 +175,9 @@ class Blocks:
         further = distance - whole_columns * self.k
 
         def ahead(p: Word) -> Word:
-            """The bytes from element p of a column to the one that is read `distance` elements later."""
+            """The bytes from the start of a column to the element that is read `distance` after its element p."""
             wrapped = select(p + further < self.k, 0, self.b.column - self.k * self.size)
-            return self.b.column * whole_columns + further * self.size + wrapped
+            return self.b.column * whole_columns + (p + further) * self.size + wrapped
 
         def strip(streams: int, apart: Word, j: Word) -> None:
             columns = [j + apart * stream for stream in range(streams)]
@@ -187,31 +191,30 @@ class Blocks:
             first = first + apart * streams
 
     def _dot_tile(self, columns: list[Word], ahead: Callable[[Word], Word], rows: int, i: Word) -> None:
-        lanes = self.lanes
+        lanes, line = self.lanes, CACHE_LINE // self.size
 
         def add(p: Word, totals: Sequence[Vec], masked: Callable[[Vec], Vec]) -> list[Vec]:
-            starts = [self.a.at(i + row, 0) + p * self.wide_size for row in range(rows)]
-            of_a = [masked(load(start, self.wide, lanes)) for start in starts]
-            sums: list[Vec] = []
-            for column, j in enumerate(columns):
-                address = self.b.at(0, j) + p * self.size
-                prefetch(address + ahead(p))
-                y = masked(self.read(address))
-                sums += [fma(x, y, totals[column * rows + row]) for row, x in enumerate(of_a)]
-            return sums
+            of_a = [masked(load(self.a.at(i + row, 0) + p * self.wide_size, self.wide, lanes)) for row in range(rows)]
+            of_b = (masked(self.read(self.b.at(0, j) + p * self.size)) for j in columns)
+            return [fma(x, y, totals[at * rows + row]) for at, y in enumerate(of_b) for row, x in enumerate(of_a)]
 
-        def whole(p: Word, *totals: Vec) -> list[Vec]:
-            return [p + lanes, *add(p, totals, lambda v: v)]
+        def cache_line(p: Word, *totals: Vec) -> list[Vec]:
+            later = ahead(p)
+            for j in columns:
+                prefetch(self.b.at(0, j) + later)
+            sums = list(totals)
+            for offset in range(0, line, lanes):
+                sums = add(p + offset, sums, lambda v: v)
+            return [p + line, *sums]
 
-        def rest(p: Word, *totals: Vec) -> list[Vec]:
-            """The last register's worth, less the lanes that are counted already."""
-            index = f"int{self.zeros.bits}"
-            fresh = numbers(range(lanes), index) >= (p - last).to(index).broadcast(lanes)
-            return [self.k, *add(last, totals, lambda v: select(fresh, v, 0))]
+        def register(p: Word, *totals: Vec) -> list[Vec]:
+            """The last one moves back to end at k, and drops the lanes that are counted already."""
+            start, index = at_most(p, self.k - lanes), f"int{self.zeros.bits}"
+            fresh = numbers(range(lanes), index) >= (p - start).to(index).broadcast(lanes)
+            return [p + lanes, *add(start, totals, lambda v: select(fresh, v, 0))]
 
-        last = self.k - lanes
-        state = repeat(lambda p, *_: p <= last, whole, self.zero, *[self.zeros] * (rows * len(columns)))
-        totals = lane_sums(repeat(lambda p, *_: p < self.k, rest, *state)[1:])
+        state = repeat(lambda p, *_: p <= self.k - line, cache_line, self.zero, *[self.zeros] * (rows * len(columns)))
+        totals = lane_sums(repeat(lambda p, *_: p < self.k, register, *state)[1:])
         self._write([self.c.at(i + row, j) for j in columns for row in range(rows)], totals, [None] * len(totals))
 
     def _by_rows(self, heights: Sequence[int], strip: Callable[[int, Word], None]) -> None:
@@ -252,7 +255,7 @@ def submit(_context: Any, blocks: Any, request: Any) -> Any:
     return types.none(types.int64, request), generate
 
 
-def each(start: Word, stop: Word, step: int, visit: Callable[[Word], None]) -> Word:
+def each(start: Word, stop: Word, step: int, visit: Callable[[Word], object]) -> Word:
     """Emits a loop over `range(start, stop, step)`, and gives the first value that was not visited."""
 
     def advance(i: Word) -> list[Word]:

@@ -48,10 +48,8 @@ def schedule(routine: Routine) -> list[Step]:
     part_depth = rounded_up(maximum(SHORTEST_PART, ceil_div(depth, MOST_PARTIALS // outputs)), 64)
     parts = ceil_div(depth, part_depth)
     partials = Buffer(c.buffer.dtype, parts * outputs)
-    return [
-        multiplying(a, b, View(partials, c.shape, contiguous(c.shape)), parts, part_depth),
-        summing(c, partials, parts),
-    ]
+    first_part = View(partials, c.shape, contiguous(c.shape))
+    return [multiplying(a, b, first_part, parts, part_depth), summing(c, partials, parts)]
 
 
 def multiplying(a: View, b: View, c: View, parts: Dim, part_depth: Dim) -> Step:
@@ -68,11 +66,13 @@ def multiplying(a: View, b: View, c: View, parts: Dim, part_depth: Dim) -> Step:
         Operand(c.buffer, c.access.offset, (*c.access.strides[:-2], outputs, n, 1)),
         Operand(None, k, (*[0] * len(batch), -part_depth, 0, 0)),
     )
+    # An upper bound serves as well as the number of parts, and is a far shorter expression.
+    matrices = product(batch) * (1 if parts == 1 else k // SHORTEST_PART)
     moved = product(batch) * k * (m * a_size + n * b_size) + outputs * size
     return Step(
         kernel_source(multiply_tile),
         (*batch, parts, m, n),
-        tile_shape(product(batch) * parts, m, n, size, along_k=b_row == 1),
+        tile_shape(matrices, m, n, size, along_k=b_row == 1),
         operands,
         (part_depth, a_column * a_size, b_row * b_size, a_size, b_size, size),
         cost=moved + outputs * k * size // MULTIPLIED_FOR_A_BYTE_MOVED,
@@ -83,15 +83,15 @@ def multiplying(a: View, b: View, c: View, parts: Dim, part_depth: Dim) -> Step:
 
 
 def tile_shape(matrices: Dim, m: Dim, n: Dim, itemsize: int, along_k: bool) -> tuple[Dim, Dim]:
+    """Neither side is derived from the other, which keeps them short as symbolic expressions."""
     panel = PANEL_BYTES // itemsize
     if m <= FEW_ROWS:
-        run = ceil_div(n, ceil_div(ENOUGH_RUNS, matrices))
+        run = ceil_div(matrices * n, ENOUGH_RUNS)
         return m, minimum(WIDEST_RUN, rounded_up(run, DOT_RUN_MULTIPLE if along_k else panel))
-    down = ceil_div(m, TALLEST_TILE)
-    columns = ceil_div(n, ceil_div(ENOUGH_TILES, matrices * down))
-    columns = minimum(BLOCK_BYTES // itemsize, rounded_up(columns, panel))
-    down = maximum(down, minimum(m // SHORTEST_TILE, ceil_div(ENOUGH_TILES, matrices * ceil_div(n, columns))))
-    return rounded_up(ceil_div(m, down), TILE_ROWS[0]), columns
+    panels, fewest_down = matrices * ceil_div(n, panel), ceil_div(m, TALLEST_TILE)
+    across = minimum(BLOCK_BYTES // PANEL_BYTES, maximum(1, panels * fewest_down // ENOUGH_TILES))
+    down = maximum(fewest_down, minimum(m // SHORTEST_TILE, ceil_div(ENOUGH_TILES, panels)))
+    return ((m - 1) // (down * TILE_ROWS[0]) + 1) * TILE_ROWS[0], across * panel
 
 
 def rounded_up(size: Dim, multiple: int) -> Dim:
