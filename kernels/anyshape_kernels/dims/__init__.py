@@ -25,9 +25,10 @@ from anyshape_kernels.dims.operations import (
 )
 from anyshape_kernels.dims.parse import Expression, parse
 from anyshape_kernels.dims.sizes import Inferring, Planning, Sizes
-from anyshape_kernels.dims.terms import Cond, Condition, Dim, Sym
+from anyshape_kernels.dims.terms import MAX_SIZE, Cond, Condition, Dim, Sym
 
 __all__ = [
+    "MAX_SIZE",
     "Cond",
     "Condition",
     "Dim",
