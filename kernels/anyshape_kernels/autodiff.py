@@ -41,7 +41,7 @@ def gradients(
 
 
 def _ancestors(outputs: Sequence[Value], earliest: int, leaves: Collection[Value]) -> list[Node]:
-    """In order, the nodes from position `earliest` on that lead to `outputs` through floats, but not through `leaves`."""
+    """In order, the nodes from position `earliest` on that reach `outputs` through floats other than `leaves`."""
     found: set[Node] = set()
     pending = list(outputs)
     while pending:

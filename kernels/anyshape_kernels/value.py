@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from anyshape_kernels.dims import Dim
 from anyshape_kernels.dtypes import DType
+from anyshape_kernels.errors import Invalid
 from anyshape_kernels.ir import Node, Primitive, current_trace
 from anyshape_kernels.tensor import Shape, Spec
-from anyshape_kernels.untyped import to_array
+from anyshape_kernels.untyped import Kind, to_array
+from anyshape_kernels.wording import brief
 
-Kind = Literal["bool", "int", "float"]
 # What a constant may hold.
 Scalar = bool | float | Dim
 
@@ -68,10 +69,15 @@ class Weak:
 
     @staticmethod
     def of(number: bool | int | float) -> Weak:
-        def typed(dtype: DType) -> Value:
-            return primitives.constant(to_array([number], dtype).item(), dtype)
+        return Weak(kind_of(number), (), lambda dtype: primitives.constant(element(number, dtype), dtype), number)
 
-        return Weak(kind_of(number), (), typed, number)
+
+def element(number: bool | int | float, dtype: DType) -> bool | int | float:
+    """`number` as `dtype` holds it: a float dtype rounds it once, and any other must hold it exactly."""
+    try:
+        return to_array([number], dtype).item()
+    except Invalid:
+        raise Invalid(f"the number {brief(number)} does not fit {dtype}") from None
 
 
 def kind_of(number: Scalar) -> Kind:

@@ -1,9 +1,7 @@
 """Attribute types: the annotations that op functions use, and strict readers of JSON values made from them."""
 
 import functools
-import math
 import operator
-import reprlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import NoneType, UnionType
@@ -11,11 +9,12 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 
 from anyshape_kernels.dims import Dim, Sym
 from anyshape_kernels.errors import Invalid
+from anyshape_kernels.untyped import NON_FINITE
+from anyshape_kernels.wording import brief
 
 MAX_RANK = 32
 MAX_PARTS = 65_536
 INT64_MAX = 2**63 - 1
-NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 
 Number = int | float
 Axes = int | list[int] | None
@@ -114,6 +113,6 @@ class Attribute:
         if result is _REFUSED:
             items = value if isinstance(value, list | tuple) else [value]
             too_big = any(type(item) is int and _read_int(item) is _REFUSED for item in items)
-            got = "an integer outside int64" if too_big else reprlib.repr(value)
+            got = "an integer outside int64" if too_big else brief(value)
             raise Invalid(f"{self.name} must be {self.type.text}, but is {got}", field=self.name)
         return result

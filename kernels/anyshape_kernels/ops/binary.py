@@ -41,7 +41,7 @@ def multiply(x: Operand, y: Operand) -> Value:
 
 def _truncated(fn: str, x: Value, y: Value) -> Value:
     """The quotient ("quot") or remainder ("rem") of integers."""
-    if not p.number_in(y):
+    if not isinstance(divisor := p.number_in(y), int) or divisor == 0:
         y = p.check(y, y.differs(0), "integer division by zero: y holds {value}")
     return _map(fn, x, y)
 

@@ -12,10 +12,11 @@ from anyshape_kernels.dtypes import ALL, FLOATS, NUMBERS, NUMPY, DType, widened
 from anyshape_kernels.errors import Invalid
 from anyshape_kernels.ops import shapes
 from anyshape_kernels.ops.attributes import INT64_MAX, Number
+from anyshape_kernels.ops.operands import filling
 from anyshape_kernels.ops.registry import op
 from anyshape_kernels.ops.unary import clamp
 from anyshape_kernels.untyped import to_array
-from anyshape_kernels.value import Value, Weak
+from anyshape_kernels.value import Value
 
 
 def _chosen(dtype: DType | None, default: DType, allowed: tuple[DType, ...]) -> DType:
@@ -31,7 +32,7 @@ def full(*, shape: list[Dim], fill_value: Number | bool | Dim, dtype: DType | No
     if isinstance(fill_value, Sym):
         value = p.cast(p.constant(fill_value, "int64"), dtype)
     else:
-        value = Weak.of(bool(fill_value) if dtype == "bool" else fill_value).typed(dtype)
+        value = p.constant(filling(fill_value, dtype), dtype)
     return p.broadcast(value, shapes.as_sizes(shape, "shape"))
 
 

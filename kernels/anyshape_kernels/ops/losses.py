@@ -1,4 +1,4 @@
-"""Cross entropy. Its helpers keep the class axis, with size 1."""
+"""Ops that score predictions against labels."""
 
 import math
 from typing import Annotated, Literal
@@ -44,7 +44,7 @@ def _soft_loss(x: Value, targets: Value, axis: int, use_softmax: bool) -> Value:
 
 
 def _classes(x: Value, label: Value, axis: int, ignore_index: int) -> tuple[Value, Value]:
-    """Each row's class, which is 0 for an ignored row, and whether the row is kept."""
+    """Each row's class, which is 0 for an ignored row, and whether the row is kept. The class axis stays, as 1."""
     if label.dtype in FLOATS:
         raise Invalid(f"label is {label.dtype}, so it needs soft_label; classes are int32 or int64", field="label")
     column, flat = shapes.replaced(x.shape, axis, 1), shapes.replaced(x.shape, axis)

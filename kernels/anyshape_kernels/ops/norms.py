@@ -10,6 +10,7 @@ from anyshape_kernels.ops.operands import to_float_attr
 from anyshape_kernels.ops.reductions import average
 from anyshape_kernels.ops.registry import op
 from anyshape_kernels.ops.unary import rsqrt
+from anyshape_kernels.tensor import Shape
 from anyshape_kernels.value import Value
 
 
@@ -61,12 +62,16 @@ def _normalised(x: Value, *, axes: tuple[int, ...], epsilon: Number, centre: boo
     return x * _inverse_rms(x, axes, epsilon)
 
 
-def _tail_axes(x: Value, tail: tuple[Dim, ...]) -> tuple[int, ...]:
+def _tail_axes(x: Value, tail: Shape) -> tuple[int, ...]:
     require(
         bool(tail) and dims.same_shape(x.shape[-len(tail) :], tail),
         lambda: f"normalized_shape {show(tail)} must be the last one or more sizes of x {show(x.shape)}",
     )
     return tuple(range(x.rank - len(tail), x.rank))
+
+
+def _unflattened(vector: Value, name: str, tail: Shape) -> Value:
+    return p.reshape(shapes.require_shape(vector, name, (dims.product(tail),)), tail)
 
 
 @op(FLOATS, example={"normalized_shape": [3], "weight": [1, 1, 2], "bias": [0, 0, 1]})
@@ -81,15 +86,16 @@ def layer_norm(
     """`(x - mean) / sqrt(variance + epsilon) * weight + bias` over the last axes. `weight` and `bias` are flat."""
     tail = tuple(shapes.listed(normalized_shape))
     out = _normalised(x, axes=_tail_axes(x, tail), epsilon=epsilon, centre=True)
-    for name, vector, fn in (("weight", weight, "mul"), ("bias", bias, "add")):
-        if vector:
-            out = p.apply(fn, out, p.reshape(shapes.require_shape(vector, name, (dims.product(tail),)), tail))
-    return out
+    if weight:
+        out = out * _unflattened(weight, "weight", tail)
+    return out + _unflattened(bias, "bias", tail) if bias else out
 
 
 @op(FLOATS, example={"normalized_shape": [3], "weight": [1, 1, 2]})
 def rms_norm(x: Value, weight: Value | None = None, *, normalized_shape: list[Dim], eps: Number = 1e-5) -> Value:
-    """`x / sqrt(mean(x * x) + eps) * weight` over the last axes. `weight` has `normalized_shape`."""
+    """`x / sqrt(mean(x * x) + eps) * weight` over the last axes. `weight` is flat, or has `normalized_shape`."""
     tail = tuple(normalized_shape)
     out = _normalised(x, axes=_tail_axes(x, tail), epsilon=eps, centre=False)
-    return out * shapes.require_shape(weight, "weight", tail) if weight else out
+    if not weight:
+        return out
+    return out * (_unflattened if weight.rank == 1 else shapes.require_shape)(weight, "weight", tail)

@@ -10,9 +10,9 @@ from anyshape_kernels.errors import Invalid, InvalidShape
 from anyshape_kernels.ops import shapes
 from anyshape_kernels.ops.attributes import INT64_MAX, MAX_PARTS, Number, Sections, Widths
 from anyshape_kernels.ops.indexing import take
+from anyshape_kernels.ops.operands import filling
 from anyshape_kernels.ops.registry import op
 from anyshape_kernels.tensor import Shape
-from anyshape_kernels.untyped import to_array
 from anyshape_kernels.value import Value
 
 PadMode = Literal["constant", "reflect", "replicate", "circular"]
@@ -54,7 +54,7 @@ def stack(x: list[Value], *, axis: int = 0) -> Value:
 
 @op(ALL, widens=False, example={"num_or_sections": [1, -1], "axis": 1})
 def split(x: Value, *, num_or_sections: int | Sections, axis: int = 0) -> list[Value]:
-    """Cuts an axis into a number of equal parts, or into parts of given sizes, of which one may be -1 for the rest."""
+    """Cuts an axis into a fixed number of equal parts, or into parts of given sizes, with -1 for what is left."""
     axis = shapes.axis_in(axis, x.rank)
     length = x.shape[axis]
     parts = num_or_sections if isinstance(num_or_sections, int) else len(num_or_sections)
@@ -172,4 +172,4 @@ def pad(
         starts[axis], shape[axis] = before, before + shape[axis] + after
         if mode != "constant" and shape[axis] != x.shape[axis]:
             x = _extended(x, axis, before, after, mode)
-    return p.pad(x, tuple(starts), tuple(shape), value=to_array([value], x.dtype).item())
+    return p.pad(x, tuple(starts), tuple(shape), value=filling(value, x.dtype))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from anyshape_kernels import dims
 from anyshape_kernels import primitives as p
-from anyshape_kernels.dims import all_of, any_of, eq, ne, require, show
+from anyshape_kernels.dims import all_of, eq, ne, require, show
 from anyshape_kernels.dtypes import FLOATS, INDICES
 from anyshape_kernels.ops import shapes
 from anyshape_kernels.ops.attributes import Number
@@ -130,7 +130,7 @@ def scaled_dot_product_attention(
     need(dims.same_shape(k.shape[:3], v.shape[:3]), "key and value must agree in batch, length and heads")
     group = query_heads // dims.select(eq(heads, 0), 1, heads) if query_heads != heads else 1
     need(eq(query_heads, heads * group), "the query heads must be a multiple of the key heads")
-    need(any_of(enable_gqa, eq(query_heads, heads), eq(heads, 1)), "without enable_gqa the heads must be equal")
+    need(enable_gqa or eq(query_heads, heads), "without enable_gqa the heads must be equal")
 
     # Heads of size 0 score 0 and still average the values, so here an empty operand would not mean zeros.
     padded = dims.select(ne(width, 0), width, 1)

@@ -4,9 +4,7 @@ A function's positional parameters are the op's inputs and its keyword-only ones
 settled dtype, with halves widened to float32, and its results are rounded back once.
 """
 
-import difflib
 import inspect
-import reprlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,8 +20,8 @@ from anyshape_kernels.ir import Trace
 from anyshape_kernels.ops import examples
 from anyshape_kernels.ops.attributes import Attribute
 from anyshape_kernels.ops.operands import Input, shared_dtype
-from anyshape_kernels.ops.shapes import check_limits
 from anyshape_kernels.value import Value, Weak
+from anyshape_kernels.wording import brief, nearest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Arguments = Mapping[str, Any]  # each a Value, a Weak or a list of them
@@ -46,6 +44,7 @@ class Op:
     inputs: tuple[Input, ...]
     attrs: tuple[Attribute, ...]
     outputs: tuple[Output, ...]
+    # The rest is as given to `op`.
     function: Callable[..., Any]
     promotes: bool
     widens: bool
@@ -63,12 +62,21 @@ class Op:
 
     def apply(self, inputs: Arguments, attrs: Mapping[str, Any]) -> Results:
         """Validates a call and traces it."""
-        self._check_inputs(inputs)
-        attrs = self._read_attrs(attrs)
+        try:
+            self._check_inputs(inputs)
+            return self._trace(inputs, self._read_attrs(attrs))
+        except Invalid as error:
+            # Op functions blame a parameter by its bare name.
+            if error.field and "." not in error.field:
+                is_input = any(each.name == error.field for each in self.inputs)
+                error.field = f"{'inputs' if is_input else 'attrs'}.{error.field}"
+            raise
+
+    def _trace(self, inputs: Arguments, attrs: Mapping[str, Any]) -> Results:
         return self._call(*self._settle(inputs, attrs, "float32"), attrs)
 
     def _check_inputs(self, inputs: Arguments) -> None:
-        _check_names("input", inputs, [each.name for each in self.inputs])
+        _check_names("input", "inputs", inputs, [each.name for each in self.inputs])
         for each in self.inputs:
             given = inputs.get(each.name)
             if given is None:
@@ -80,7 +88,7 @@ class Op:
 
     def _read_attrs(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
         if attrs:
-            _check_names("attribute", attrs, [each.name for each in self.attrs])
+            _check_names("attribute", "attrs", attrs, [each.name for each in self.attrs])
         for each in self.attrs:
             if each.required and each.name not in attrs:
                 raise Invalid(f"the attribute {each.name} is missing", field=each.name)
@@ -99,18 +107,17 @@ class Op:
         }
 
     def _settle(self, inputs: Arguments, attrs: Mapping[str, Any], floats: DType) -> tuple[Arguments, DType]:
-        """The inputs with weak data typed, and the dtype of the computation."""
+        """The inputs with weak data typed, as `floats` where nothing else decides, and the dtype to compute in."""
         sharing = [pair for pair in self._operands(inputs) if pair[0].shares_dtype]
         shared = shared_dtype(sharing, self.promotes, floats) if sharing else floats
         dtype = self.converts(shared, attrs) if self.converts else shared
 
         def typed(declared: Input, operand: Value | Weak) -> Value:
-            check_limits(operand.shape, declared.name)
             if isinstance(operand, Value):
                 declared.check(operand.dtype)
                 return operand
             if not declared.shares_dtype:
-                return operand.typed(declared.dtype_alone(operand.kind, dtype if dtype in FLOATS else floats))
+                return operand.typed(declared.dtype_alone(operand, dtype if dtype in FLOATS else floats))
             return operand.typed(dtype if dtype in FLOATS else shared)
 
         return self._rebuild(inputs, typed), dtype
@@ -122,7 +129,6 @@ class Op:
             return p.cast(p.cast(x, dtype), working) if declared.shares_dtype else x
 
         def finished(x: Value) -> Value:
-            check_limits(x.shape, "the result")
             if x.dtype == working:
                 x = p.cast(x, dtype)
             return p.stop_gradient(x) if inputs and x.dtype in FLOATS and not self.differentiable else x
@@ -147,11 +153,9 @@ class GradientOp(Op):
             out = self.forward.apply(examples.placeholders(request), request["attrs"])[self.forward.outputs[0].name]
         return {**request, "inputs": {**request["inputs"], self.inputs[-1].name: examples.ones_like(out)}}
 
-    def apply(self, inputs: Arguments, attrs: Mapping[str, Any]) -> Results:
-        self._check_inputs(inputs)
-        attrs = self._read_attrs(attrs)
+    def _trace(self, inputs: Arguments, attrs: Mapping[str, Any]) -> Results:
         forward, seeds = self.forward, _items(inputs[self.inputs[-1].name])
-        floats = next((x.dtype for x in seeds if isinstance(x, Value) and x.dtype in FLOATS), "float32")
+        floats: DType = next((x.dtype for x in seeds if isinstance(x, Value) and x.dtype in FLOATS), "float32")
         settled, dtype = forward._settle(inputs, attrs, floats)
 
         # One value may be passed for two inputs, or be computed from another, and each still gets its own gradient.
@@ -262,7 +266,7 @@ def _gradient_of(op: Op) -> GradientOp:
     inputs = tuple(replace(each, dtypes=FLOATS) if each.shares_dtype else each for each in op.inputs)
     out = op.outputs[0]
     seed = Input(f"{out.name}_grad", False, out.is_list, False, FLOATS, False)
-    changes = {
+    changes: dict[str, Any] = {
         "name": f"{op.name}_grad",
         "doc": f"The gradient of `{op.name}` for each float input, given `{seed.name}`, that of `{out.name}`.",
         "dtypes": FLOATS,
@@ -280,9 +284,8 @@ def _is_nested(argument: Any) -> bool:
     return isinstance(argument, list) and any(isinstance(item, list) for item in argument)
 
 
-def _check_names(what: str, given: Collection[str], names: list[str]) -> None:
+def _check_names(what: str, section: str, given: Collection[str], names: list[str]) -> None:
     for name in given:
         if name not in names:
-            nearest = difflib.get_close_matches(name[:64], names, n=1, cutoff=0.5)
-            advice = f"did you mean {nearest[0]}?" if nearest else f"it takes {', '.join(names) or 'none'}"
-            raise Invalid(f"there is no {what} {reprlib.repr(name)}; {advice}", field=name[:64])
+            advice = nearest(name, names) or f"; it takes {', '.join(names) or 'none'}"
+            raise Invalid(f"there is no {what} {brief(name)}{advice}", field=f"{section}.{name[:80]}")

@@ -1,25 +1,15 @@
 """The checks of axes and shapes that ops share. Sizes may be symbolic, so they are required, not tested."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from anyshape_kernels import dims
 from anyshape_kernels import primitives as p
 from anyshape_kernels.dims import Dim, all_of, any_of, eq, require, show
 from anyshape_kernels.errors import Invalid, InvalidShape
-from anyshape_kernels.ops.attributes import INT64_MAX, MAX_RANK, Axes
+from anyshape_kernels.ops.attributes import Axes
 from anyshape_kernels.tensor import Shape
 from anyshape_kernels.value import Value
-
-
-def check_limits(shape: Shape, name: str) -> None:
-    if len(shape) > MAX_RANK:
-        raise InvalidShape(f"{name} has rank {len(shape)}, past the limit of {MAX_RANK}")
-    count = 1
-    for size in shape:
-        if isinstance(size, int):
-            count *= size or 1  # an empty tensor has strides too
-    if count > INT64_MAX:
-        raise InvalidShape(f"{name} has the shape {show(shape)}, whose sizes multiply to more than int64 holds")
 
 
 def require_rank(x: Value, name: str, least: int, most: int | None = None) -> None:
@@ -42,7 +32,7 @@ def axis_in(axis: int, rank: int, name: str = "axis") -> int:
     return axis % rank
 
 
-def listed(axis: Dim | Sequence[Dim]) -> list:
+def listed(axis: Dim | Sequence[Dim]) -> list[Any]:
     return list(axis) if isinstance(axis, Sequence) else [axis]
 
 

@@ -21,7 +21,9 @@ def _leading(x: Value, axis: int, descending: bool, k: Dim | None = None) -> Sor
     axis, last = shapes.axis_in(axis, rows.rank), rows.rank - 1
     length = rows.shape[axis]
     k = length if k is None else k
-    require(all_of(k >= 1 - min(x.rank, 1), k <= length), lambda: f"cannot take k = {k} from an axis of size {length}")
+    require(
+        all_of(k >= (0 if x.rank else 1), k <= length), lambda: f"cannot take k = {k} from an axis of size {length}"
+    )
     swap = [last if i == axis else axis if i == last else i for i in range(rows.rank)]
     indices = p.transpose(p.argsort(p.transpose(rows, swap), k, descending), swap)
     shape = indices.shape[: x.rank]

@@ -1,5 +1,6 @@
 """Primitives that fold along axes. Reduced axes stay, with size 1."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
@@ -67,7 +68,8 @@ def _product_of_others(x: Value, axes: Sequence[int]) -> Value:
     size = abs(x)
     is_pivot = _positions(x, axes).equals(first_extreme(p.apply("maximum", size, 1 / size), "maximum", axes))
     rest, pivot = reduce(p.where(is_pivot, 1, x), "mul", axes), total(p.where(is_pivot, x, 0), axes)
-    return p.where(is_pivot, rest, p.where(x.equals(0), 0, rest / x) * pivot)
+    # Beside a second zero or infinity the pivot is one too, and the only finite answer is 0.
+    return p.where(is_pivot, rest, p.where(size.equals(0) | size.equals(math.inf), 0, rest / x) * pivot)
 
 
 def _scan_gradient(node: Node, _: Sequence[bool], grad: Value) -> list[Value]:
