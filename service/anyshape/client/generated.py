@@ -818,7 +818,7 @@ class Ops(ABC, Generic[T]):
         weight: TensorLike | None = None,
         eps: int | float = 1e-05,
     ) -> T:
-        """`x / sqrt(mean(x * x) + eps) * weight` over the last axes. `weight` has `normalized_shape`."""
+        """`x / sqrt(mean(x * x) + eps) * weight` over the last axes. `weight` is flat, or has `normalized_shape`."""
         return self._apply(
             "rms_norm",
             {"x": x, "weight": weight},
@@ -1013,8 +1013,7 @@ class Ops(ABC, Generic[T]):
         )
 
     def split(self, x: TensorLike, num_or_sections: specs.Size | Sequence[specs.Size], axis: int = 0) -> list[T]:
-        """Cuts an axis into a number of equal parts, or into parts of given sizes, of which one may be -1 for the rest.
-        """
+        """Cuts an axis into a fixed number of equal parts, or into parts of given sizes, with -1 for what is left."""
         return self._apply("split", {"x": x}, {"num_or_sections": num_or_sections, "axis": axis})["out"]
 
     def split_grad(
@@ -1684,7 +1683,7 @@ class HandleMethods(ABC):
         weight: TensorLike | None = None,
         eps: int | float = 1e-05,
     ) -> Handle:
-        """`x / sqrt(mean(x * x) + eps) * weight` over the last axes. `weight` has `normalized_shape`."""
+        """`x / sqrt(mean(x * x) + eps) * weight` over the last axes. `weight` is flat, or has `normalized_shape`."""
         return self._apply(
             "rms_norm",
             {"x": self, "weight": weight},
@@ -1762,8 +1761,7 @@ class HandleMethods(ABC):
         return self._apply("sort", {"x": self}, {"axis": axis, "descending": descending, "stable": stable})["out"]
 
     def split(self, num_or_sections: specs.Size | Sequence[specs.Size], axis: int = 0) -> list[Handle]:
-        """Cuts an axis into a number of equal parts, or into parts of given sizes, of which one may be -1 for the rest.
-        """
+        """Cuts an axis into a fixed number of equal parts, or into parts of given sizes, with -1 for what is left."""
         return self._apply("split", {"x": self}, {"num_or_sections": num_or_sections, "axis": axis})["out"]
 
     def sqrt(self) -> Handle:
