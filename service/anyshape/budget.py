@@ -9,15 +9,18 @@ from typing import TypeVar
 from anyshape.errors import StoreFull
 from anyshape.workers import Caller
 from anyshape_kernels.errors import Busy, TooLarge
-from anyshape_kernels.runtime.memory import Block, Pool
+from anyshape_kernels.runtime.memory import Pool
 
 T = TypeVar("T")
+
+_LARGE = 4 << 20
 
 
 class Budget:
     def __init__(self, pool: Pool, wait_seconds: float, resident: Callable[[], int], relieve: Callable[[int], None]):
         """`resident` gives the bytes that no wait will free. `relieve` empties a cache, if that would make room."""
         self.pool, self._wait_seconds, self._resident, self._relieve = pool, wait_seconds, resident, relieve
+        self._newcomers = asyncio.Lock()
 
     async def reserve(self, caller: Caller, nbytes: int) -> None:
         """Counts memory that Python objects will take, until the caller's reply has gone."""
@@ -29,21 +32,28 @@ class Budget:
         async def attempt() -> T:
             return allocate()
 
-        return await self.retry(caller, nbytes, attempt, to_keep=to_keep)
+        if nbytes < _LARGE or _held(caller) >= _LARGE // 8:
+            return await self.retry(caller, nbytes, attempt, to_keep=to_keep)
+        # Large newcomers queue in order, or the largest would never find room. Those that already hold memory go
+        # past them, since finishing is what frees it.
+        self._check_possible(caller, nbytes, to_keep)
+        since = time.monotonic()
+        async with self._newcomers:
+            return await self.retry(caller, nbytes, attempt, to_keep=to_keep, since=since)
 
     async def retry(
-        self, caller: Caller, nbytes: int, attempt: Callable[[], Awaitable[T]], *, to_keep: bool = False
+        self, caller: Caller, nbytes: int, attempt: Callable[[], Awaitable[T]], *, to_keep: bool, since: float = 0
     ) -> T:
         """Repeats an attempt that needs `nbytes` and changes nothing when it raises Busy."""
-        waited_since, pause = None, 0.002
+        pause = 0.002
         while True:
             try:
                 return await attempt()
             except Busy as error:
                 forget_frames(error)
                 self._check_possible(caller, nbytes, to_keep)
-                waited_since = waited_since or time.monotonic()
-                waited = time.monotonic() - waited_since
+                since = since or time.monotonic()
+                waited = time.monotonic() - since
                 if waited >= self._wait_seconds:
                     raise Busy(f"waited {self._wait_seconds:g} s for memory: {error.detail}") from None
                 if waited > self._wait_seconds / 4:
@@ -52,10 +62,10 @@ class Budget:
             caller.watch()
             await asyncio.sleep(pause)
             caller.check()
-            pause = min(2 * pause, 0.05)
+            pause = min(2 * pause, 0.02)
 
     def _check_possible(self, caller: Caller, nbytes: int, to_keep: bool) -> None:
-        needed = nbytes + sum(block.nbytes for block in caller.held if isinstance(block, Block))
+        needed = nbytes + _held(caller)
         limit, resident = self.pool.limit, self._resident()
         if needed > limit:
             raise TooLarge(f"this request needs {needed} bytes of memory, and the budget is {limit}")
@@ -64,6 +74,10 @@ class Budget:
                 f"this request needs {needed} bytes of memory, and resident tensors hold {resident} of the budget's "
                 f"{limit}: delete some, or raise --memory"
             )
+
+
+def _held(caller: Caller) -> int:
+    return sum(block.nbytes for block in caller.held)
 
 
 def forget_frames(error: BaseException | None) -> None:

@@ -21,7 +21,7 @@ from anyshape.workers import INLINE_COST, Caller, Workers
 from anyshape_kernels.errors import AnyshapeError, Cancelled, Invalid
 from anyshape_kernels.runtime.engine import Engine
 from anyshape_kernels.runtime.job import Job, Outputs
-from anyshape_kernels.runtime.memory import size_class
+from anyshape_kernels.runtime.memory import Block, size_class
 from anyshape_kernels.tensor import Spec, Tensor
 from anyshape_kernels.wording import brief, nearest
 
@@ -54,16 +54,15 @@ class Executor:
             to_run = max(0, job.nbytes - sum(inputs[name].nbytes for name in job.in_place))
             del inputs
 
-        def admit() -> list[Any]:
-            return [pool.reserve(to_run) if to_run else None, pool.take(binary.nbytes)]
+        def admit() -> tuple[Block | None, Block]:
+            return pool.reserve(to_run) if to_run else None, pool.take(binary.nbytes)
 
-        set_aside, block = await self._budget.take(
+        caller.set_aside, block = await self._budget.take(
             caller, size_class(binary.nbytes) + to_run, admit, to_keep=bool(request.store)
         )
         caller.held.append(block)
         attached = binary.tensors(block)
         await self._uploads.fill(caller, body, binary.header, attached)
-        caller.set_aside, set_aside = set_aside, None
         return await self.execute(caller, request, attached, "binary")
 
     async def execute(

@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from anyshape_kernels.errors import Cancelled
+from anyshape_kernels.runtime.memory import Block
 
 T = TypeVar("T")
 
@@ -21,8 +22,8 @@ class Caller:
 
     def __init__(self) -> None:
         self.stop = np.zeros(1, np.int64)  # read between kernels
-        self.held: list[object] = []  # reserved memory, until the reply has gone
-        self.set_aside: object = None  # reserved for the run, and given up as that takes its memory
+        self.held: list[Block] = []  # reserved memory, until the reply has gone
+        self.set_aside: Block | None = None  # reserved for the run, and given up as that takes its memory
 
     def watch(self) -> None:
         """Called before any wait. From then on `stop` is set if the caller leaves."""

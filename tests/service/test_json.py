@@ -142,6 +142,7 @@ async def test_files_as_editors_save_them(client, encoding):
     [
         (b"", "empty"),
         (b'{"op": "sum",\n}', "trailing comma at line 2"),
+        (b'{\n  // the op\n  "op": "sum"}', "line 2 column 3, at '// the op"),
         ('{"op": "é"}'.encode("cp1252"), "not UTF-8"),
         (b"[" * 100_000, "nested more than 200"),
         (binary_body({"op": "sum"}, {}), "/v1/execute/binary"),

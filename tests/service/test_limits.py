@@ -68,6 +68,19 @@ async def test_uploads_that_overfill_the_budget_queue_and_are_all_served(client)
         np.testing.assert_array_equal(binary_reply(response)[0]["out"], x + 1)
 
 
+async def test_a_large_upload_is_not_overtaken_by_smaller_ones(client, service):
+    taken = service.engine.host_pool.reserve(BUDGET // 2)
+    uploads = []
+    for count in (BUDGET * 5 // 8, BUDGET // 8):
+        uploads.append(asyncio.create_task(upload(client, w=np.zeros(count, np.uint8))))
+        done, _ = await asyncio.wait(uploads, timeout=0.05)
+        assert not done
+    ok(await execute(client, op("assign", x=[1])))
+    del taken
+    for response in await asyncio.gather(*uploads):
+        ok(response)
+
+
 async def test_a_call_takes_its_inputs_and_outputs_and_little_more(client, service):
     x = np.zeros(4 << 20, np.float32)
     others = service.engine.host_pool.reserve(BUDGET - int(2 * x.nbytes * 1.01))
@@ -84,16 +97,16 @@ async def test_a_stalled_upload_is_408(client):
     problem(await client.post("/v1/execute/binary", content=stalls()), 408)
 
 
-@pytest.mark.parametrize("limits", [Limits(run_seconds=0.05)])
+@pytest.mark.parametrize("limits", [Limits(run_seconds=0.005)])
 async def test_a_run_is_stopped_at_the_time_limit(client):
     endless = graph(
-        node("i", "arange", {"start": 0, "end": 1 << 20, "dtype": "float32"}),
+        node("i", "arange", {"start": 0, "end": 1 << 17, "dtype": "float32"}),
         node("column", "reshape", {"shape": [-1, 1]}, x="i"),
         node("table", "maximum", x="i", y="column"),
         node("out", "sum", {"axis": [1]}, x="table"),
         outputs=["out"],
     )
-    assert problem(await execute(client, endless), 413, "0.05 s")["code"] == "run_time_exceeded"
+    assert problem(await execute(client, endless), 413, "0.005 s")["code"] == "run_time_exceeded"
 
 
 async def call(service, body, left, send):

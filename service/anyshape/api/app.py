@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.staticfiles import StaticFiles
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from anyshape.api import openapi
 from anyshape.api.exchange import Exchange
@@ -43,9 +43,10 @@ def create_app(service: Service, guard: Guard, request_log: RequestLog | None = 
     by_path: dict[str, dict[str, Route]] = {}
     for route in ROUTES:
         by_path.setdefault(route.path, {})[route.method] = route
+    endpoints = {path: _Endpoint(service, methods) for path, methods in by_path.items()}
     app = FastAPI(
         routes=[
-            *(routing.Route(path, _Endpoint(service, methods)) for path, methods in by_path.items()),
+            *(routing.Route(path, endpoint) for path, endpoint in endpoints.items()),
             routing.Route("/openapi.json", document),
             routing.Route("/docs", _docs),
             routing.Mount(DOCS_FILES, StaticFiles(packages=[("fastapi_offline", "static")])),
@@ -54,9 +55,11 @@ def create_app(service: Service, guard: Guard, request_log: RequestLog | None = 
         openapi_url=None,
         redirect_slashes=False,
         lifespan=lifespan,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
         exception_handlers={HTTPException: _refuse},
     )
-    app.add_middleware(Gate, service=service, guard=guard, request_log=request_log)
+    direct: dict[str, ASGIApp] = {path: endpoint for path, endpoint in endpoints.items() if "{" not in path}
+    app.add_middleware(Gate, direct=direct, service=service, guard=guard, request_log=request_log)
     return app
 
 
@@ -79,7 +82,7 @@ class _Endpoint:
             raise MethodNotAllowed(scope["method"], ", ".join(self._methods))
         exchange: Exchange = scope[EXCHANGE]
         exchange.route = route.pattern
-        await route.handler(self._service, exchange, **scope["path_params"])
+        await route.handler(self._service, exchange, **scope.get("path_params", {}))
 
 
 async def _docs(request: Request) -> Response:

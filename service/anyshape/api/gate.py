@@ -24,8 +24,11 @@ log = logging.getLogger("anyshape")
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, service: Service, guard: Guard, request_log: RequestLog | None):
-        self._app, self._service, self._guard, self._log = app, service, guard, request_log
+    def __init__(
+        self, app: ASGIApp, direct: dict[str, ASGIApp], service: Service, guard: Guard, request_log: RequestLog | None
+    ):
+        """`direct` has the endpoints that a path alone finds, which skip the router and the layers around it."""
+        self._app, self._direct, self._service, self._guard, self._log = app, direct, service, guard, request_log
         self._ids = map(f"{secrets.token_hex(4)}-{{}}".format, itertools.count(1))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -38,7 +41,7 @@ class Gate:
         self._service.metrics.in_flight += 1
         try:
             self._guard.check(scope["path"], exchange.headers)
-            await self._app(scope, receive, exchange.send)
+            await self._direct.get(scope["path"], self._app)(scope, receive, exchange.send)
         except (Exception, asyncio.CancelledError) as error:
             failure = _as_problem(error, exchange.id)
             forget_frames(error)

@@ -14,6 +14,7 @@ from anyshape_kernels.dtypes import DType
 from anyshape_kernels.errors import Invalid
 from anyshape_kernels.wording import brief, nearest
 
+Device = Literal["auto", "cpu", "cuda"]
 Encoding = Literal["data", "base64"]
 M = TypeVar("M", bound="Model")
 
@@ -107,7 +108,7 @@ class Work(Model):
 
 
 class Options(Model):
-    device: Literal["auto", "cpu", "cuda"] | None = None
+    device: Device | None = None
     """By default, the server's."""
     store: Annotated[dict[str, str], Field(fail_fast=True)] | None = None
     """Output name to tensor name. These outputs become resident, all or none, and come back without data."""

@@ -14,7 +14,7 @@ from anyshape.api import models, problems
 from anyshape.api.catalogue import TYPED_PATH
 from anyshape.api.exchange import BINARY
 from anyshape.api.routes import ROUTES, Content, Route
-from anyshape.api.schemas import REF_TEMPLATE, PlainSchema, optional, ref, schema_of
+from anyshape.api.schemas import REF_TEMPLATE, PlainSchema, optional, ref, schema_of, with_names
 from anyshape.service import VERSION
 from anyshape_kernels.ops import OPS, Op
 
@@ -51,7 +51,10 @@ def document() -> bytes:
     for route in ROUTES:
         if route.path != TYPED_PATH:
             paths.setdefault(route.pattern, {})[route.method.lower()] = _operation(route)
-    options = {name: schemas["ExecuteRequest"]["properties"][name] for name in models.Options.model_fields}
+    options = {
+        name: schema_of(annotation)
+        for name, annotation in inspect.get_annotations(models.Options, eval_str=True).items()
+    }
     for op in OPS.values():
         name = f"{op.name.title().replace('_', '')}Request"
         schemas[name] = _typed_request(op, options)
@@ -61,7 +64,10 @@ def document() -> bytes:
             "openapi": "3.1.0",
             "info": {"title": "anyshape", "version": VERSION, "description": DESCRIPTION},
             "paths": paths,
-            "components": {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+            "components": {
+                "schemas": with_names(schemas),
+                "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+            },
             "security": [{}, {"token": []}],
         },
         option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE,

@@ -1,4 +1,4 @@
-"""The routes, in the order that they are matched: the busiest first."""
+"""The routes. Their table also makes the OpenAPI document."""
 
 from __future__ import annotations
 

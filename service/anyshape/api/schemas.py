@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
+from anyshape.api.models import Device, Encoding
+from anyshape_kernels.dtypes import DType
+
 REF_TEMPLATE = "#/components/schemas/{model}"
+_NAME = "x-name"  # pydantic writes some models out in place, and drops their titles
 _NULL = {"type": "null"}
+_ENUMS = {get_args(DType): "DType", get_args(Device): "Device", get_args(Encoding): "Encoding"}
 
 
 class PlainSchema(GenerateJsonSchema):
@@ -31,6 +36,9 @@ class PlainSchema(GenerateJsonSchema):
         # Unions break generated clients, and the empty schema takes anything.
         return {}
 
+    def model_schema(self, schema: Any) -> JsonSchemaValue:
+        return super().model_schema(schema) | {_NAME: schema["cls"].__name__}
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
@@ -43,6 +51,26 @@ def optional(schema: JsonSchemaValue) -> JsonSchemaValue:
 @functools.cache
 def schema_of(annotation: Any) -> JsonSchemaValue:
     return TypeAdapter(annotation).json_schema(schema_generator=PlainSchema)
+
+
+def with_names(schemas: dict[str, JsonSchemaValue]) -> dict[str, JsonSchemaValue]:
+    """Makes a component of every enum and model, so that a generated client has one well-named class for each."""
+    components = {name: {"type": "string", "enum": words} for words, name in _ENUMS.items()}
+
+    def named(schema: Any) -> Any:
+        if not isinstance(schema, dict):
+            return schema
+        if name := _ENUMS.get(tuple(schema.get("enum", ()))):
+            return ref(name) | {key: value for key, value in schema.items() if key == "description"}
+        schema = {key: named(value) for key, value in schema.items()}
+        if name := schema.pop(_NAME, None):
+            components[name] = schema
+            return ref(name)
+        return schema
+
+    for name, schema in schemas.items():
+        named(schema | {_NAME: name})
+    return components
 
 
 def ref(name: str) -> JsonSchemaValue:

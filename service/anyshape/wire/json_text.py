@@ -1,6 +1,7 @@
 """Parses JSON as people and their editors save it."""
 
 import json
+import re
 from typing import Any
 
 from pydantic_core import from_json
@@ -8,6 +9,7 @@ from pydantic_core import from_json
 from anyshape import limits
 from anyshape.errors import Malformed
 from anyshape.wire.safetensors import PREFIX_BYTES
+from anyshape_kernels.wording import brief
 
 
 def parse(text: bytes, what: str = "the body") -> Any:
@@ -27,10 +29,19 @@ def _fault(text: bytes, error: ValueError) -> str:
     if "recursion" in str(error):
         return f"is nested more than {limits.NESTING} deep"
     try:
-        text.decode(json.detect_encoding(text))
+        text = text.decode(json.detect_encoding(text)).encode()
     except UnicodeDecodeError as undecodable:
         return f"is not UTF-8 text: byte {undecodable.start} is {text[undecodable.start]:#x}; save it as UTF-8"
-    return f"is not valid JSON: {error}"
+    return f"is not valid JSON: {error}{_excerpt(text, str(error))}"
+
+
+def _excerpt(text: bytes, message: str) -> str:
+    """Shows the comment, fence or odd quote at the place that the parser names."""
+    if not (place := re.search(r"line (\d+) column (\d+)", message)):
+        return ""
+    line, column = int(place[1]), max(0, int(place[2]) - 1)
+    start = re.match(rb"(?:[^\n]*+\n){0,%d}+" % (line - 1), text).end() + column  # type: ignore[union-attr]
+    return f", at {brief(text[start : start + 20].decode(errors='ignore'))}"
 
 
 def memory_to_parse(text: bytes) -> int:
