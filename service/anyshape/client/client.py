@@ -176,7 +176,7 @@ class Client(Ops[np.ndarray]):
             elif isinstance(handle, Resident):
                 refs[name] = self._ref(handle)
             else:
-                raise Invalid(f"{handle!r} has no values: it stands for an argument while a function is traced")
+                raise Invalid(f"{handle!r} has no values: it only stands for a tensor")
         for handle in graph.refs:
             self._ref(handle)
         fetched = len(graph.outputs) - len(names)
@@ -232,8 +232,7 @@ class Client(Ops[np.ndarray]):
         spec = Spec.from_json(fields)
         if (resident := self._residents.get(name)) is None:
             resident = self._residents.setdefault(name, Resident(spec, self, name))
-        if resident.spec != spec:
-            resident.spec = spec
+        resident._spec = spec
         return resident
 
 

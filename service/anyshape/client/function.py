@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from anyshape.client import trees
 from anyshape.client.errors import Invalid
 from anyshape.client.graph import Graph
-from anyshape.client.handle import Handle, Parameter, Resident, Result, as_handle, grad, pending_updates
+from anyshape.client.handle import Effects, Handle, Parameter, Resident, Result, as_handle, grad, tracing
 from anyshape.client.specs import Size, Spec
 from anyshape_kernels.runtime.recent import Recent
 
@@ -27,7 +27,7 @@ class Trace(NamedTuple):
     # Its outputs are what the function returned, and then the new values of what it updated.
     graph: Graph
     returned: Any
-    updated: list[Handle]
+    effects: Effects
 
 
 class Function:
@@ -45,10 +45,10 @@ class Function:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """What the function returns, with a NumPy array for each handle. Within another function, it is inlined."""
-        if pending_updates.get() is not None:
+        if tracing.get():
             return self._python(*trees.mapped(as_handle, args), **trees.mapped(as_handle, kwargs))
-        (graph, returned, updated), given = self._look_up(args, kwargs)
-        targets = [given.get(handle.name) if isinstance(handle, Parameter) else handle for handle in updated]
+        (graph, returned, effects), given = self._look_up(args, kwargs)
+        targets = [given.get(old.name) if isinstance(old, Parameter) else old for old, _ in effects.updates]
         names = [target.name for target in targets if isinstance(target, Resident)]
         if len(names) < len(targets):
             raise Invalid("the function updates an argument that is not a resident tensor: use client.put for it")
@@ -87,8 +87,7 @@ class Function:
             trace = self._traces.get(tuple(key))
         except TypeError as error:
             raise Invalid(f"an argument that is not a tensor must be hashable: {error}") from None
-        # A trace may have read the shape of a tensor that it closes over.
-        if trace is None or any(handle.spec is not spec for handle, spec in trace.graph.refs.items()):
+        if trace is None or any(handle.spec != spec for handle, spec in trace.effects.assumed.items()):
             trace = self._trace(bound, given)
             self._traces.put(tuple(key), trace, 1)
         return trace, given
@@ -100,16 +99,15 @@ class Function:
             for (name, handle), shape in zip(given.items(), shapes)
         ]
         bound.arguments = trees.refilled(bound.arguments, parameters)
-        updates: list[tuple[Handle, Handle]] = []
-        token = pending_updates.set(updates)
+        token = tracing.set(effects := Effects([], {}))
         try:
             returned = trees.mapped(as_handle, self._python(*bound.args, **bound.kwargs))
         finally:
-            pending_updates.reset(token)
-        outputs = [*trees.tensors(returned), *(value for _, value in updates)]
+            tracing.reset(token)
+        outputs = [*trees.tensors(returned), *(value for _, value in effects.updates)]
         if not outputs:
             raise Invalid("the function neither returns nor updates a tensor")
-        return Trace(Graph(outputs, parameters), returned, [target for target, _ in updates])
+        return Trace(Graph(outputs, parameters), returned, effects)
 
     def _declared(self, name: str, argument: Any) -> Sequence[Any]:
         """The shape that was given for each of an argument's tensors, or None."""

@@ -8,7 +8,6 @@ from typing import Any
 from anyshape.client import drawing, trees
 from anyshape.client.arrays import as_json
 from anyshape.client.handle import Call, Handle, Parameter, Resident, Result
-from anyshape.client.specs import Spec
 
 
 class Graph:
@@ -20,7 +19,7 @@ class Graph:
 
     def __init__(self, outputs: Sequence[Handle], parameters: Sequence[Parameter] | None = None):
         self.inputs: dict[str, Handle] = {parameter.name: parameter for parameter in parameters or ()}
-        self.refs: dict[Resident, Spec] = {}
+        self.refs: set[Resident] = set()
         self.calls: dict[str, Call] = {}
         self.id: str | None = None
         self._embeds_refs = parameters is not None
@@ -66,7 +65,7 @@ class Graph:
         if isinstance(handle, Result):
             return self._names[handle.call] + handle.part
         if isinstance(handle, Resident) and self._embeds_refs:
-            self.refs[handle] = handle.spec
+            self.refs.add(handle)
             return {"ref": handle.name}
         if handle not in self._names:
             name = self._names[handle] = f"input:{len(self.inputs)}"

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -27,8 +27,17 @@ if TYPE_CHECKING:
 Tree = TypeVar("Tree")
 NUMBERS = (bool, int, float)
 
-# While a function is traced: each tensor that it updates, with its new value.
-pending_updates: ContextVar[list[tuple[Handle, Handle]] | None] = ContextVar("pending_updates", default=None)
+
+class Effects(NamedTuple):
+    """What a function does while it is traced, beside making handles."""
+
+    # Each tensor that it updates, with its new value.
+    updates: list[tuple[Handle, Handle]]
+    # The specs that it reads of tensors that it closes over. The trace holds only while they do.
+    assumed: dict[Resident, Spec]
+
+
+tracing: ContextVar[Effects | None] = ContextVar("tracing", default=None)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -63,7 +72,11 @@ class Handle(HandleMethods):
     __array_ufunc__ = None
 
     def __init__(self, spec: Spec, client: Client | None = None):
-        self.spec, self._client = spec, client
+        self._spec, self._client = spec, client
+
+    @property
+    def spec(self) -> Spec:
+        return self._spec
 
     @property
     def dtype(self) -> DType:
@@ -97,6 +110,8 @@ class Handle(HandleMethods):
 
     def numpy(self) -> np.ndarray:
         """Computes the values and downloads them."""
+        if tracing.get():
+            raise Invalid("handles have no values while a function is traced: return them, or choose with `where`")
         return self.client.fetch(self)
 
     def item(self) -> bool | int | float:
@@ -114,8 +129,8 @@ class Handle(HandleMethods):
         """
         if not isinstance(self, Resident | Parameter):
             raise Invalid("only a resident tensor can be updated, and this is a result that is not stored")
-        if (pending := pending_updates.get()) is not None:
-            pending.append((self, as_handle(value)))
+        if effects := tracing.get():
+            effects.updates.append((self, as_handle(value)))
         else:
             self.client.put(value, self.name)
 
@@ -193,6 +208,12 @@ class Resident(Handle):
     def __init__(self, spec: Spec, client: Client, name: str):
         super().__init__(spec, client)
         self.name = name
+
+    @property
+    def spec(self) -> Spec:
+        if effects := tracing.get():
+            effects.assumed[self] = self._spec
+        return self._spec
 
     def delete(self) -> None:
         """Frees it on the server now."""

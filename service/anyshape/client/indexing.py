@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from anyshape.client.errors import Invalid
 from anyshape.client.specs import as_dim
-from anyshape_kernels.dims import Dim, Sym
-from anyshape_kernels.dims.terms import MAX_SIZE
+from anyshape_kernels.dims import MAX_SIZE, Dim, Sym
 
 if TYPE_CHECKING:
     from anyshape.client.handle import Handle, LazyOps

@@ -1,0 +1,28 @@
+import pytest
+
+import anyshape
+from tests.serving import serve
+
+
+@pytest.fixture(scope="session")
+def server():
+    with serve("--device", "cpu", "--memory", "512MiB") as server:
+        yield server
+
+
+@pytest.fixture
+def client(server):
+    with anyshape.connect(server.url) as client:
+        yield client
+        for name in client.tensors():
+            client.delete(name)
+
+
+@pytest.fixture
+def sent(client, monkeypatch):
+    """The JSON of each request that the client sends to be executed."""
+    requests, execute = [], client._execute
+    monkeypatch.setattr(
+        client, "_execute", lambda request, arrays: requests.append(request) or execute(request, arrays)
+    )
+    return requests

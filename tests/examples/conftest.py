@@ -1,0 +1,9 @@
+import pytest
+
+import anyshape
+
+
+@pytest.fixture(scope="session")
+def local_client():
+    with anyshape.local(device="cpu") as client:
+        yield client
