@@ -35,7 +35,7 @@ class Tensor:
     @staticmethod
     def from_numpy(array: np.ndarray) -> Tensor:
         """Shares the array's memory, unless it is strided or misaligned."""
-        array = np.require(array, requirements="CA")
+        array = np.require(array, requirements=["C", "A"])
         return Tensor(FROM_NUMPY[array.dtype], array.shape, array.ctypes.data, array)
 
     @property

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import platform
+import struct
 import threading
-from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,7 @@ from anyshape_kernels.runtime.memory import ALIGNMENT, Pool
 from anyshape_kernels.runtime.target import Evaluator, Failure, Launcher, Place
 from anyshape_kernels.tensor import Device
 
+NO_FAULT = bytes(8)
 ROUTINES: dict[str, Callable[[Routine], list[Step]]] = {
     "matmul": matmul.schedule,
     "attention": attention.schedule,
@@ -96,7 +98,8 @@ class CpuTarget:
             words += record(step, kernels, places)
         evaluate = evaluator([*words, 0])
         faults = [step.step.faults for step in steps]
-        return lambda sizes: launcher(team, evaluate(sizes), faults)
+        bases = 1 + max(place.base for place in places.values())
+        return lambda sizes: launcher(team, evaluate(sizes), faults, bases)
 
 
 def tile_of(step: Step) -> tuple[Dim, Dim]:
@@ -119,16 +122,23 @@ def record(team_step: TeamStep, kernels: list[int], places: dict[Buffer, Place])
     return words
 
 
-def launcher(team: Team, words: np.ndarray, faults: Sequence[Sequence[Fault]]) -> Launcher:
-    blank = array("q", [0] * tape.ADDRESSES)
-    blank[tape.TAPE], blank[tape.TEAM] = words.ctypes.data, team.address
+def launcher(team: Team, words: np.ndarray, faults: Sequence[Sequence[Fault]], bases: int) -> Launcher:
+    layout = struct.Struct(f"{tape.ADDRESSES + bases}q")
+    pack, enter, tape_address, team_address = layout.pack, team.run, words.ctypes.data, team.address
 
     # The default argument keeps the tape alive.
     def launch(addresses: Sequence[int], stop: np.ndarray | None, words: np.ndarray = words) -> Failure | None:
-        run = blank + array("q", addresses)
-        if stop is not None:
-            run[tape.STOP] = stop.ctypes.data
-        team.run(run.buffer_info()[0])
-        return Failure(faults[run[tape.FAILED_STEP]][run[FAULT] - 1], run[OFFENDER]) if run[FAULT] else None
+        # These bytes are new and go nowhere else, so the tape may write its status into them.
+        run = pack(0, 0, 0, tape_address, team_address, 0 if stop is None else address_of(stop), *addresses)
+        enter(run)
+        if run.startswith(NO_FAULT):
+            return None
+        status = layout.unpack(run)
+        return Failure(faults[status[tape.FAILED_STEP]][status[FAULT] - 1], status[OFFENDER])
 
     return launch
+
+
+def address_of(array: np.ndarray) -> int:
+    """A quarter of the cost of `array.ctypes.data`."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array.data))

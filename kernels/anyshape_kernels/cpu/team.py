@@ -46,7 +46,8 @@ def address_of(function: Any) -> int:
 class Team:
     def __init__(self, threads: int, cache: KernelCache):
         entry_points = cache.module(ENTRY_POINTS)
-        self.run: Callable[[int], None] = EntryPoint(entry_points.run.address)
+        # With no argument types declared, ctypes passes the address of bytes with the least ado.
+        self.run: Callable[[bytes], None] = ctypes.CFUNCTYPE(None)(entry_points.run.address)
         self._close = EntryPoint(entry_points.close.address)
         count = tape.HELPERS + threads * tape.HELPER_WORDS
         self.address, owner = allocate_on_host(8 * count)

@@ -24,7 +24,7 @@ from anyshape_kernels.runtime.memory import Pool
 from anyshape_kernels.runtime.plan import Plan
 from anyshape_kernels.runtime.recent import Recent
 from anyshape_kernels.runtime.target import Accelerator, Target
-from anyshape_kernels.tensor import Device, Spec, Tensor
+from anyshape_kernels.tensor import Device, Shape, Spec, Tensor
 from anyshape_kernels.untyped import Untyped
 
 # Both caches weigh an entry by its kernel launches and inputs.
@@ -50,6 +50,7 @@ class Engine:
         self._starting_gpu = threading.Lock()
         self._families: Recent[Family] = Recent(PLAN_LIMIT)
         self._jobs: Recent[Job] = Recent(JOB_LIMIT)
+        self._last_calls: dict[Program, tuple[Job, str | None, Updates, list[tuple[str, Hashable, Shape]]]] = {}
         self.device: Device = "cuda" if device == "cuda" or (device == "auto" and not cuda.available()) else "cpu"
         self.pool = self._target(self.device).pool
 
@@ -70,28 +71,32 @@ class Engine:
         self, program: Program, inputs: Inputs, device: str | None = None, updates: Updates = None
     ) -> Job | None:
         """The job, if it needs no tracing or compiling."""
-        kinds: list[Hashable] = [program, device or self.device, updates and tuple(updates.items())]
-        shapes = []
-        for name, given in inputs.items():
-            kinds += name, given.dtype if type(given) is Tensor else kind_of(given)
-            shapes.append(given.shape)
-        key = (*kinds, *shapes)
-        if job := self._jobs.get(key):
-            return job
-        family = self._families.get((*kinds, *map(len, shapes)))
-        if family and (job := family.job(flat_dims(inputs))):
-            self._jobs.put(key, job, job.weight)
-        return job
+        # Comparing with the program's last call is several times quicker than making a key.
+        if last := self._last_calls.get(program):
+            job, last_device, last_updates, last_inputs = last
+            if len(inputs) == len(last_inputs) and device == last_device and updates == last_updates:
+                for name, dtype, shape in last_inputs:
+                    given = inputs.get(name)
+                    if type(given) is not Tensor or given.shape != shape or given.dtype != dtype:
+                        break
+                else:
+                    return job
+        kinds = self._kinds(program, inputs, device, updates)
+        shapes = [given.shape for given in inputs.values()]
+        if found := self._jobs.get((*kinds, *shapes)):
+            self._last_calls[program] = found, device, updates, list(zip(inputs, kinds[4::2], shapes))
+        elif (family := self._families.get((*kinds, *map(len, shapes)))) and (found := family.job(flat_dims(inputs))):
+            self._jobs.put((*kinds, *shapes), found, found.weight)
+            self._last_calls.clear()  # so that it keeps no job which the cache has dropped
+        return found
 
     def prepare(self, program: Program, inputs: Inputs, device: str | None = None, updates: Updates = None) -> Job:
         return self.cached(program, inputs, device, updates) or self._new_job(program, inputs, device, updates)
 
     def execute(self, program: Program, inputs: Inputs, device: str | None = None) -> Outputs:
         """The outputs, on the CPU."""
-        outputs = self.prepare(program, inputs, device).run(inputs)
-        return (
-            outputs if (device or self.device) == "cpu" else {name: self._to_host(out) for name, out in outputs.items()}
-        )
+        outputs = (self.cached(program, inputs, device) or self._new_job(program, inputs, device, None)).run(inputs)
+        return {name: self._to_host(out) for name, out in outputs.items()} if self._gpu else outputs
 
     def explain(self, program: Program, inputs: Inputs, device: str | None = None) -> dict[str, Any]:
         with Sizes.planning() as sizes:
@@ -125,10 +130,15 @@ class Engine:
                 self._gpu = CudaTarget(self.host_pool, self._cache)
             return self._gpu
 
+    def _kinds(self, program: Program, inputs: Inputs, device: str | None, updates: Updates) -> list[Hashable]:
+        """All that a plan depends on but shapes: three items, and then each input's name and kind."""
+        kinds: list[Hashable] = [program, device or self.device, tuple(updates.items()) if updates else None]
+        for name, given in inputs.items():
+            kinds += name, given.dtype if type(given) is Tensor else kind_of(given)
+        return kinds
+
     def _new_job(self, program: Program, inputs: Inputs, device: str | None, updates: Updates) -> Job:
-        kinds = [part for name, given in inputs.items() for part in (name, kind_of(given))]
-        ranks = (len(given.shape) for given in inputs.values())
-        key = (program, device or self.device, updates and tuple(updates.items()), *kinds, *ranks)
+        key = (*self._kinds(program, inputs, device, updates), *(len(given.shape) for given in inputs.values()))
         dims = flat_dims(inputs)
         family = self._families.get(key) or Family(dims, named_dims(program, inputs))
         pattern = family.pattern(dims)
@@ -160,9 +170,7 @@ class Engine:
 
 
 def kind_of(given: Tensor | Spec | Untyped) -> Hashable:
-    if isinstance(given, Untyped):
-        return "untyped", given.kind
-    return given.dtype if isinstance(given, Tensor) else ("uninitialised", given.dtype)
+    return ("untyped", given.kind) if isinstance(given, Untyped) else ("uninitialised", given.dtype)
 
 
 def flat_dims(inputs: Inputs) -> list[Any]:

@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 
 from anyshape_kernels.dtypes import DType
-from anyshape_kernels.errors import Busy, Cancelled, Invalid, TooLarge
+from anyshape_kernels.errors import AnyshapeError, Busy, Cancelled, Invalid, TooLarge
 from anyshape_kernels.program import Inputs
 from anyshape_kernels.runtime.plan import Plan
-from anyshape_kernels.runtime.target import Launcher
+from anyshape_kernels.runtime.target import Failure
 from anyshape_kernels.tensor import Device, Spec, Tensor
 from anyshape_kernels.untyped import Untyped
 
 Outputs = dict[str, Any]  # a Tensor, a Spec if it is uninitialised, or a list of those
 Move = Callable[[Tensor, Device], Tensor]
+
+# In place of the owner of an uninitialised tensor's memory.
+NO_DATA = object()
 
 
 class Binder:
@@ -43,7 +46,7 @@ class Job:
         self.cost = sum(numbers)
         self.weight = plan.step_count + len(plan.feeds) + 1
         self.in_place = frozenset(name for name, _, _ in plan.in_place)
-        self._launchers = [link and link(sizes) for link in plan.linked]
+        *self._copies, self._main, self._commit = (link and link(sizes) for link in plan.linked)
 
     @property
     def outputs(self) -> Outputs:
@@ -51,48 +54,58 @@ class Job:
 
     def run(self, inputs: Inputs, stop: np.ndarray | None = None, donated: Container[str] = ()) -> Outputs:
         """Inputs named in both `donated` and `in_place` are overwritten, once nothing can fail or stop any more."""
-        device = self._device
-        held: list[Any] = []
+        device, addresses = self._device, []
+        owners: list[Any] = []
         for name, dtype in self._feeds:
             given = inputs[name]
-            held.append(given if type(given) is Tensor and given.device == device else self._fetch(name, given, dtype))
-        reused = {new: old for name, old, new in self._plan.in_place if name in donated} if self.in_place else ()
+            if type(given) is not Tensor or given.device != device:
+                given = self._fetch(name, given, dtype)
+            addresses.append(given.address)
+            owners.append(given.owner)
+        reused = {new: old for name, old, new in self._plan.in_place if name in donated} if donated else None
         try:
             for size in self._allocations:
-                held.append(held[reused[len(held)]] if len(held) in reused else self._pool.take(size))
+                if reused and (old := reused.get(len(owners))) is not None:
+                    addresses.append(addresses[old])
+                    owners.append(owners[old])
+                else:
+                    owners.append(self._pool.take(size))
+                    addresses.append(owners[-1].address)
         except Busy as error:
-            held.clear()
+            owners.clear()
             raise self._too_large(inputs) or error from None
-        addresses = [each.address if each else 0 for each in held]
 
-        *copies, main, commit = self._launchers
-        for copy, (_, _, new) in zip(copies, self._plan.in_place):
-            if new not in reused:
-                self._launch(copy, addresses, stop)
-        self._launch(main, addresses, stop)
-        if commit:
-            self._launch(commit, addresses, None if reused else stop)
+        if self._main and ((failure := self._main(addresses, stop)) or (stop is not None and stop[0])):
+            raise self._error(failure)
+        if self._copies:
+            self._update(addresses, stop, reused or ())
 
         outputs: Outputs = {}
         for name, dtype, shape, base in self._outputs:
-            memory = held[base]
-            if memory is None:
-                outputs[name] = Spec(dtype, shape)
-            else:
-                outputs[name] = Tensor(
-                    dtype, shape, memory.address, memory.owner if type(memory) is Tensor else memory, device
-                )
+            owner = owners[base]
+            outputs[name] = (
+                Spec(dtype, shape) if owner is NO_DATA else Tensor(dtype, shape, addresses[base], owner, device)
+            )
         return self._grouped(outputs) if self._plan.lists else outputs
 
-    def _launch(self, launcher: Launcher | None, addresses: list[int], stop: np.ndarray | None) -> None:
-        if launcher and (failure := launcher(addresses, stop)):
-            raise self._plan.error(failure, self._sizes)
+    def _update(self, addresses: list[int], stop: np.ndarray | None, reused: Container[int]) -> None:
+        """Copies what was not donated, and then scatters. None of this has a check that could fail."""
+        for copy, (_, _, new) in zip(self._copies, self._plan.in_place):
+            if copy and new not in reused:
+                copy(addresses, stop)
+        if self._commit and not (stop is not None and stop[0]):
+            self._commit(addresses, None if reused else stop)
+            if reused:
+                return
         if stop is not None and stop[0]:
-            raise Cancelled("the request was stopped")
+            raise self._error(None)
 
-    def _fetch(self, name: str, given: Tensor | Spec | Untyped, dtype: DType) -> Tensor | None:
+    def _error(self, failure: Failure | None) -> AnyshapeError:
+        return self._plan.error(failure, self._sizes) if failure else Cancelled("the request was stopped")
+
+    def _fetch(self, name: str, given: Tensor | Spec | Untyped, dtype: DType) -> Tensor:
         if isinstance(given, Spec):
-            return None
+            return Tensor(dtype, (), 0, NO_DATA)
         if isinstance(given, Untyped):
             try:
                 given = Tensor.from_numpy(given.typed(dtype))

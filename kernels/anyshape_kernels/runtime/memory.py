@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import mmap
 import threading
-from collections import deque
 from collections.abc import Callable
 
 import numpy as np
@@ -15,6 +15,7 @@ ALIGNMENT = 64
 # Idle blocks beyond this many bytes go back to the system, so that one burst does not pin the whole budget.
 IDLE_LIMIT = 2 << 30
 MAPPED_FROM = 1 << 17
+SETTLE_EVERY = 64
 
 # An address, and the object whose end frees it.
 Allocation = tuple[int, object]
@@ -27,10 +28,8 @@ def allocate_on_host(nbytes: int) -> Allocation:
     # A mapping of its own really goes back to the system when it is dropped; a piece of the heap may not.
     pages = mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY)
     if hasattr(mmap, "MADV_HUGEPAGE"):
-        try:  # noqa: SIM105
+        with contextlib.suppress(OSError):  # the system may have been built without huge pages
             pages.madvise(mmap.MADV_HUGEPAGE)
-        except OSError:  # the kernel was built without huge pages
-            pass
     array = np.frombuffer(pages, np.uint8)
     return array.ctypes.data, array
 
@@ -44,88 +43,92 @@ def size_class(nbytes: int) -> int:
 class Block:
     """Memory that goes back to its pool when the last reference to it ends."""
 
-    __slots__ = ("_allocation", "_returned", "address", "nbytes")
+    __slots__ = ("_allocation", "_give_back", "address", "nbytes")
 
-    def __init__(self, nbytes: int, allocation: Allocation | None, returned: deque[tuple[int, Allocation | None]]):
-        self.nbytes, self._allocation, self._returned = nbytes, allocation, returned
-        self.address = allocation[0] if allocation else 0
+    def __init__(self, nbytes: int, allocation: Allocation, give_back: Callable[[Allocation], None]):
+        self.nbytes, self.address = nbytes, allocation[0]
+        self._allocation, self._give_back = allocation, give_back
 
     def __del__(self) -> None:
-        # The collector may run this while the pool's lock is held, so it only queues.
-        self._returned.append((self.nbytes, self._allocation))
+        self._give_back(self._allocation)
 
 
 class Pool:
+    """Reusing a block, and giving one back, are single list operations that take no lock.
+
+    That keeps small requests quick, and the collector may end a block while its own thread holds the lock.
+    """
+
     def __init__(self, limit: int, allocate: Callable[[int], Allocation] = allocate_on_host):
         self.limit = limit
         self._allocate = allocate
         self._lock = threading.Lock()
-        self._returned: deque[tuple[int, Allocation | None]] = deque()
+        # By size class, the one that was longest not allocated first.
         self._idle: dict[int, list[Allocation]] = {}
-        self._idle_bytes = 0
-        self._used = 0
+        # The sizes of ended blocks that are not kept, still to be taken off `_held`.
+        self._ended: list[int] = []
+        # In use, reserved or idle.
+        self._held = 0
 
     @property
     def used(self) -> int:
         with self._lock:
-            self._collect()
-            return self._used
+            return self._settle()
 
     def take(self, nbytes: int) -> Block:
         """Aligned memory with whatever was in it. Raises TooLarge or Busy rather than pass the limit."""
-        size = size_class(nbytes)
+        size = nbytes if nbytes in self._idle else size_class(nbytes)
+        try:
+            idle = self._idle[size]
+            return Block(size, idle.pop(), idle.append)
+        except LookupError:
+            pass
         with self._lock:
-            self._collect()
-            if idle := self._idle.get(size):
-                self._idle_bytes -= size
-                self._used += size
-                return Block(size, idle.pop(), self._returned)
             self._make_room(size)
             try:
                 allocation = self._allocate(size)
             except (MemoryError, OSError) as error:
                 raise Busy(f"the system could not give {size} bytes of memory") from error
-            self._used += size
-            return Block(size, allocation, self._returned)
+            self._held += size
+            if size > IDLE_LIMIT:
+                return Block(size, allocation, lambda _: self._ended.append(size))
+            # Popping and setting leave a moment with no entry, in which a taker just comes here too.
+            idle = self._idle[size] = self._idle.pop(size, [])
+            return Block(size, allocation, idle.append)
 
     def reserve(self, nbytes: int) -> Block:
         """Counts memory that is allocated elsewhere, for as long as the block lives."""
         with self._lock:
-            self._collect()
-            self._make_room(nbytes)
-            self._used += nbytes
-            return Block(nbytes, None, self._returned)
+            if self._held + nbytes > self.limit or len(self._ended) > SETTLE_EVERY:
+                self._make_room(nbytes)
+            self._held += nbytes
+            return Block(nbytes, (0, None), lambda _: self._ended.append(nbytes))
 
     def trim(self) -> None:
         """Gives every idle block back to the system."""
         with self._lock:
-            self._collect()
-            self._drop_idle(keep=0)
+            self._shrink_to(0)
 
-    def _collect(self) -> None:
-        while self._returned:
-            size, allocation = self._returned.popleft()
-            self._used -= size
-            if allocation and size <= IDLE_LIMIT:
-                # Reinserted, so that the size longest unused comes first.
-                self._idle[size] = idle = self._idle.pop(size, [])
-                idle.append(allocation)
-                self._idle_bytes += size
-        if self._idle_bytes > IDLE_LIMIT:
-            self._drop_idle(keep=IDLE_LIMIT)
+    def _settle(self) -> int:
+        """The bytes in use."""
+        while self._ended:
+            self._held -= self._ended.pop()
+        return self._held - sum(size * len(idle) for size, idle in self._idle.items())
 
     def _make_room(self, size: int) -> None:
         if size > self.limit:
             raise TooLarge(f"this needs {size} bytes of memory, and the budget is {self.limit}")
-        if self._used + size > self.limit:
-            raise Busy(f"this needs {size} bytes of memory, and {self._used} of the budget's {self.limit} are in use")
-        self._drop_idle(keep=self.limit - self._used - size)
+        used = self._settle()
+        if used + size <= self.limit:
+            self._shrink_to(min(self.limit - size, used + IDLE_LIMIT))
+        if self._held + size > self.limit:
+            raise Busy(f"this needs {size} bytes of memory, and {used} of the budget's {self.limit} are in use")
 
-    def _drop_idle(self, keep: int) -> None:
-        while self._idle_bytes > keep:
-            size, idle = next(iter(self._idle.items()))
-            if idle:
-                idle.pop()
-                self._idle_bytes -= size
-            else:
-                del self._idle[size]
+    def _shrink_to(self, held: int) -> None:
+        for size, idle in self._idle.items():
+            with contextlib.suppress(IndexError):
+                while self._held > held:
+                    idle.pop()
+                    self._held -= size
+            if self._held <= held:
+                return
