@@ -12,28 +12,36 @@ STEP_ERROR = 1e-6
 PROBES = 40
 
 
+def mismatches(got, want, slack=0.0):
+    """Where floats are not within the tolerance of their dtype (plus `slack`), and where others are not equal."""
+    if not is_float(got):
+        return got != want
+    with np.errstate(all="ignore"):
+        wide, want = widen(got), want.astype(np.float64)
+        near = abs(wide - want) <= TOLERANCE[FROM_NUMPY[got.dtype]] * (1 + abs(want)) + slack
+        return ~((near & np.isfinite(want)) | (got == want.astype(got.dtype)) | (np.isnan(wide) & np.isnan(want)))
+
+
 def assert_close(got, want, label="", slack=0.0):
-    """Floats must be within the tolerance of their dtype (plus `slack`), all else equal."""
     want = np.asarray(want)
     assert got.shape == want.shape, f"{label}: shape {got.shape}, wanted {want.shape}"
-    if is_float(got):
-        with np.errstate(all="ignore"):
-            wide, want = widen(got), want.astype(np.float64)
-            near = abs(wide - want) <= TOLERANCE[FROM_NUMPY[got.dtype]] * (1 + abs(want)) + slack
-            right = (near & np.isfinite(want)) | (got == want.astype(got.dtype)) | (np.isnan(wide) & np.isnan(want))
-    else:
-        right = got == want
-    if not right.all():
-        at = tuple(np.argwhere(~right)[0].tolist())
-        raise AssertionError(f"{label}: {(~right).sum()} of {got.size} differ; at {at}: {got[at]}, wanted {want[at]}")
+    wrong = mismatches(got, want, slack)
+    if wrong.any():
+        at = tuple(np.argwhere(wrong)[0].tolist())
+        raise AssertionError(f"{label}: {wrong.sum()} of {got.size} differ; at {at}: {got[at]}, wanted {want[at]}")
 
 
-def assert_values(case, outputs, label=""):
+def spread_slack(want):
+    """For long sums: terms that cancel leave an error in proportion to the typical result, not to their own."""
+    return TOLERANCE["float32"] * abs(want[np.isfinite(want)].astype(np.float64)).mean()
+
+
+def assert_values(case, outputs, label="", long=False):
     expected = case.expected()
     assert outputs.keys() == expected.keys(), label
     for name, want in expected.items():
         assert outputs[name].dtype == case.dtype_of(want), f"{label} {name} is {outputs[name].dtype}"
-        assert_close(outputs[name], want, f"{label} {name}")
+        assert_close(outputs[name], want, f"{label} {name}", spread_slack(want) if long else 0)
 
 
 def gradient_name(flat_name):

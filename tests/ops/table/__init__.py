@@ -5,6 +5,13 @@ case = row.case(row.forms[0], "float32", (3, 0, 5), np.random.default_rng(0))
 assert_values(case, case.run(engine))
 """
 
-from tests.ops.table import elementwise, indexing, layers, layout, reductions
+from tests.ops.case import Case
+from tests.ops.table import creation, elementwise, indexing, layers, layout, reductions
 
-ROWS = {row.op: row for family in (elementwise, reductions, layout, indexing, layers) for row in family.ROWS}
+FAMILIES = elementwise, reductions, layout, creation, indexing, layers
+ROWS = {row.op: row for family in FAMILIES for row in family.ROWS}
+
+
+def case_of(op, inputs, **attrs):
+    """A case of given arrays, with the reference of the op's row."""
+    return Case(op, inputs, attrs, ROWS[op].reference)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.ops.table.reductions import logsumexp, mean
-from tests.ops.table.rows import Row, T, index
+from tests.ops.table.rows import Row, T, call, index
 from tests.ops.table.values import between, positive, probabilities
 
 
@@ -64,56 +64,56 @@ def cross_entropy(
 
 def heads(batch, q, k, dim, query_heads=2, key_heads=2):
     key = T(*batch, k, key_heads, dim)
-    return dict(query=T(*batch, q, query_heads, dim), key=key, value=key)
+    return call(query=T(*batch, q, query_heads, dim), key=key, value=key)
 
 
 ROWS = [
     Row(
         "matmul",
         matmul,
-        lambda m, k, n: dict(x=T(m, k), y=T(k, n)),
-        lambda m, k, n: dict(x=T(2, 1, k, m), y=T(3, n, k), transpose_x=True, transpose_y=True),
-        lambda b, k, n: dict(x=T(k), y=T(b, k, n), transpose_x=True),
-        lambda b, m, k: dict(x=T(b, m, k), y=T(k)),
+        lambda m, k, n: call(x=T(m, k), y=T(k, n)),
+        lambda m, k, n: call(x=T(2, 1, k, m), y=T(3, n, k), transpose_x=True, transpose_y=True),
+        lambda b, k, n: call(x=T(k), y=T(b, k, n), transpose_x=True),
+        lambda b, m, k: call(x=T(b, m, k), y=T(k)),
     ),
     Row(
         "linear",
         lambda x, weight, bias=0: x @ weight + bias,
-        lambda m, k, n: dict(x=T(m, k), weight=T(k, n), bias=T(n)),
-        lambda m, k, n: dict(x=T(2, m, k), weight=T(k, n)),
+        lambda m, k, n: call(x=T(m, k), weight=T(k, n), bias=T(n)),
+        lambda m, k, n: call(x=T(2, m, k), weight=T(k, n)),
     ),
-    Row("softmax", softmax, lambda m, n: dict(x=T(m, n)), lambda b, m, n: dict(x=T(b, m, n), axis=1, dtype="float64")),
-    Row("log_softmax", log_softmax, lambda m, n: dict(x=T(m, n)), lambda m, n: dict(x=T(m, n), axis=0)),
+    Row("softmax", softmax, lambda m, n: call(x=T(m, n)), lambda b, m, n: call(x=T(b, m, n), axis=1, dtype="float64")),
+    Row("log_softmax", log_softmax, lambda m, n: call(x=T(m, n)), lambda m, n: call(x=T(m, n), axis=0)),
     Row(
         "layer_norm",
         layer_norm,
-        lambda m, n: dict(x=T(m, n + 1), weight=T(n + 1), bias=T(n + 1), normalized_shape=[n + 1]),
-        lambda b, m: dict(x=T(b, m, 3, 7), weight=T(21), normalized_shape=[3, 7], epsilon=0.25),
+        lambda m, n: call(x=T(m, n + 1), weight=T(n + 1), bias=T(n + 1), normalized_shape=[n + 1]),
+        lambda b, m: call(x=T(b, m, 3, 7), weight=T(21), normalized_shape=[3, 7], epsilon=0.25),
     ),
     Row(
         "rms_norm",
         rms_norm,
-        lambda m, n: dict(x=T(m, n + 1), weight=T(n + 1), normalized_shape=[n + 1]),
-        lambda m: dict(x=T(m, 3, 11), normalized_shape=[3, 11], eps=0.25),
+        lambda m, n: call(x=T(m, n + 1), weight=T(n + 1), normalized_shape=[n + 1]),
+        lambda m: call(x=T(m, 3, 11), normalized_shape=[3, 11], eps=0.25),
     ),
     Row(
         "scaled_dot_product_attention",
         attention,
-        lambda q, k: heads([2], q, k, 32) | dict(is_causal=True),
-        lambda b, q, k: heads([b], q, k, 5, query_heads=4) | dict(attn_mask=T(b, 1, q, k, dtype="bool"), scale=0.25),
-        lambda q, k, d: heads([], q, k, d + 1, key_heads=1) | dict(attn_mask=T(q, k)),
+        lambda q, k: heads([2], q, k, 32) | call(is_causal=True),
+        lambda b, q, k: heads([b], q, k, 5, query_heads=4) | call(attn_mask=T(b, 1, q, k, dtype="bool"), scale=0.25),
+        lambda q, k, d: heads([], q, k, d + 1, key_heads=1) | call(attn_mask=T(q, k)),
         finite=True,
     ),
     Row(
         "cross_entropy",
         cross_entropy,
-        lambda m, n: dict(x=T(m, n + 1), label=index(m, into=n + 1)),
-        lambda m: dict(
+        lambda m, n: call(x=T(m, n + 1), label=index(m, into=n + 1)),
+        lambda m: call(
             x=T(m, 4), label=T(m, values=between(-1, 4), dtype="int32"), weight=T(4, values=positive), ignore_index=-1
         ),
-        lambda b, m: dict(x=T(b, 5, m), label=index(b, 1, m, into=5), axis=1, reduction="none", label_smoothing=0.25),
-        lambda m, n: dict(x=T(m, n + 1), label=T(m, n + 1, values=probabilities), soft_label=True, reduction="sum"),
-        lambda m: dict(x=T(m, 3, values=probabilities), label=index(m, into=3), use_softmax=False),
+        lambda b, m: call(x=T(b, 5, m), label=index(b, 1, m, into=5), axis=1, reduction="none", label_smoothing=0.25),
+        lambda m, n: call(x=T(m, n + 1), label=T(m, n + 1, values=probabilities), soft_label=True, reduction="sum"),
+        lambda m: call(x=T(m, 3, values=probabilities), label=index(m, into=3), use_softmax=False),
         finite=True,
     ),
 ]

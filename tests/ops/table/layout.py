@@ -1,11 +1,10 @@
-"""Rows of the ops that rearrange elements or make a tensor from nothing."""
+"""Rows of the ops that rearrange elements."""
 
 import math
 
 import numpy as np
 
-from anyshape_kernels.dtypes import FLOATS
-from tests.ops.table.rows import Row, T, floats
+from tests.ops.table.rows import Row, T, call
 
 
 def reshape(x, shape):
@@ -44,99 +43,99 @@ def sliced(x, axes, starts, ends, strides=None):
     return x[tuple(cuts.get(axis, slice(None)) for axis in range(x.ndim))]
 
 
-def made(array, dtype):
-    return array.astype(np.float64 if dtype in FLOATS else dtype)
+def pad(x, pad, value=0, mode="constant"):
+    pairs = list(zip(pad[::2], pad[1::2]))
+    widths = pairs if len(pairs) == x.ndim else [(0, 0)] * (x.ndim - len(pairs)) + pairs[::-1]
+    if mode == "constant":
+        return np.pad(x, widths, constant_values=value)
+    return np.pad(x, widths, {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}[mode])
 
 
 ROWS = [
     Row(
         "reshape",
         reshape,
-        lambda m, n: dict(x=T(m, n), shape=[n, m]),
-        lambda m, n: dict(x=T(m, n, 6), shape=[-1, 3]),
-        lambda m, n: dict(x=T(m + 1, n + 1, 2), shape=[0, 2, -1]),
+        lambda m, n: call(x=T(m, n), shape=[n, m]),
+        lambda m, n: call(x=T(m, n, 6), shape=[-1, 3]),
+        lambda m, n: call(x=T(m + 1, n + 1, 2), shape=[0, 2, -1]),
     ),
     Row(
         "transpose",
         lambda x, perm: x.transpose(perm),
-        lambda m, n: dict(x=T(m, n), perm=[1, 0]),
-        lambda b, m, n: dict(x=T(b, m, 2, n), perm=[2, 0, 1, 3]),
+        lambda m, n: call(x=T(m, n), perm=[1, 0]),
+        lambda b, m, n: call(x=T(b, m, 2, n), perm=[2, 0, 1, 3]),
     ),
-    Row("squeeze", squeeze, lambda m, n: dict(x=T(m, 1, n), axis=1), lambda m: dict(x=T(1, m, 3), axis=[0, -1])),
-    Row("unsqueeze", unsqueeze, lambda m, n: dict(x=T(m, n), axis=1), lambda: dict(x=T(), axis=[0, -1])),
+    Row("squeeze", squeeze, lambda m, n: call(x=T(m, 1, n), axis=1), lambda m: call(x=T(1, m, 3), axis=[0, -1])),
+    Row("unsqueeze", unsqueeze, lambda m, n: call(x=T(m, n), axis=1), lambda: call(x=T(), axis=[0, -1])),
     Row(
         "flatten",
         flatten,
-        lambda m, n: dict(x=T(m, n)),
-        lambda b, m, n: dict(x=T(b, m, n, 2), start_axis=1, stop_axis=2),
-        lambda: dict(x=T()),
+        lambda m, n: call(x=T(m, n)),
+        lambda b, m, n: call(x=T(b, m, n, 2), start_axis=1, stop_axis=2),
+        lambda: call(x=T()),
     ),
     Row(
         "flip",
         lambda x, axis: np.flip(x, axis),
-        lambda m, n: dict(x=T(m, n), axis=[1]),
-        lambda b, m, n: dict(x=T(b, m, n), axis=[0, -2]),
+        lambda m, n: call(x=T(m, n), axis=[1]),
+        lambda b, m, n: call(x=T(b, m, n), axis=[0, -2]),
     ),
     Row(
         "expand",
         expand,
-        lambda m, n: dict(x=T(1, n), shape=[m, n]),
-        lambda m, n: dict(x=T(m, 1), shape=[2, -1, n]),
+        lambda m, n: call(x=T(1, n), shape=[m, n]),
+        lambda m, n: call(x=T(m, 1), shape=[2, -1, n]),
     ),
     Row(
         "tile",
         lambda x, repeat_times: np.tile(x, repeat_times),
-        lambda m, n: dict(x=T(m, n), repeat_times=[2, 1]),
-        lambda n, k: dict(x=T(n), repeat_times=[k, 3]),
+        lambda m, n: call(x=T(m, n), repeat_times=[2, 1]),
+        lambda n, k: call(x=T(n), repeat_times=[k, 3]),
     ),
     Row(
         "concat",
         lambda x, axis=0: np.concatenate(x, axis),
-        lambda m, n, k: dict(x=[T(m, n), T(m, k)], axis=-1),
-        lambda m, n, k: dict(x=[T(m, n), T(0, n), T(k, n)]),
+        lambda m, n, k: call(x=[T(m, n), T(m, k)], axis=-1),
+        lambda m, n, k: call(x=[T(m, n), T(0, n), T(k, n)]),
     ),
     Row(
         "stack",
         lambda x, axis=0: np.stack(x, axis),
-        lambda m, n: dict(x=[T(m, n), T(m, n)]),
-        lambda n: dict(x=[T(n), T(n), T(n)], axis=-1),
+        lambda m, n: call(x=[T(m, n), T(m, n)]),
+        lambda n: call(x=[T(n), T(n), T(n)], axis=-1),
     ),
     Row(
         "split",
         split,
-        lambda m, n: dict(x=T(m, 2 * n), num_or_sections=2, axis=1),
-        lambda m, n: dict(x=T(m + 4, n), num_or_sections=[1, -1, 0, 2]),
+        lambda m, n: call(x=T(m, 2 * n), num_or_sections=2, axis=1),
+        lambda m, n: call(x=T(m + 4, n), num_or_sections=[1, -1, 0, 2]),
     ),
     Row(
         "slice",
         sliced,
-        lambda m, n: dict(x=T(m, n), axes=[0, 1], starts=[1, 2], ends=[2**31, -1]),
-        lambda m, n: dict(x=T(m, n), axes=[1], starts=[-5], ends=[40]),
+        lambda m, n: call(x=T(m, n), axes=[0, 1], starts=[1, 2], ends=[2**31, -1]),
+        lambda m, n: call(x=T(m, n), axes=[1], starts=[-5], ends=[40]),
     ),
     Row(
         "strided_slice",
         sliced,
-        lambda m, n: dict(x=T(m, n), axes=[1], starts=[1], ends=[2**31], strides=[2]),
-        lambda m, n: dict(x=T(m, n), axes=[0, 1], starts=[-2, 50], ends=[0, -100], strides=[-3, -1]),
+        lambda m, n: call(x=T(m, n), axes=[1], starts=[1], ends=[2**31], strides=[2]),
+        lambda m, n: call(x=T(m, n), axes=[0, 1], starts=[-2, 50], ends=[0, -100], strides=[-3, -1]),
     ),
     Row(
         "tril",
         lambda x, diagonal=0: np.tril(x, diagonal),
-        lambda m, n: dict(x=T(m, n)),
-        lambda b, m, n: dict(x=T(b, m, n), diagonal=-2),
+        lambda m, n: call(x=T(m, n)),
+        lambda b, m, n: call(x=T(b, m, n), diagonal=-2),
     ),
-    Row("triu", lambda x, diagonal: np.triu(x, diagonal), lambda m, n: dict(x=T(m, n), diagonal=1)),
+    Row("triu", lambda x, diagonal: np.triu(x, diagonal), lambda m, n: call(x=T(m, n), diagonal=1)),
     Row(
-        "full",
-        lambda shape, fill_value, dtype="float32": made(np.full(shape, fill_value), dtype),
-        lambda m, n: dict(shape=[m, n], fill_value=1, dtype=...),
-        lambda: dict(shape=[], fill_value=-math.inf),
-    ),
-    Row(
-        "arange",
-        lambda start, end, step=1, dtype="int64": made(np.arange(start, end, step), dtype),
-        lambda m, n: dict(start=m, end=m * n),
-        floats(lambda n: dict(start=9, end=n, step=-0.25, dtype=...)),
-        lambda n: dict(start=5, end=n, step=3, dtype=...),
+        "pad",
+        pad,
+        lambda m, n: call(x=T(m, n), pad=[1, 2, 3, 0]),
+        lambda b, m, n: call(x=T(b, m, n), pad=[0, 5], value=1),
+        lambda m, n: call(x=T(m, n + 3), pad=[2, 1], mode="reflect"),
+        lambda m, n: call(x=T(m + 1, n), pad=[4, 2, 0, 0], mode="replicate"),
+        lambda n: call(x=T(n + 2), pad=[2, 1], mode="circular"),
     ),
 ]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.ops.table.elementwise import real
-from tests.ops.table.rows import Row, T, forward_only
+from tests.ops.table.rows import Row, T, call, forward_only
 from tests.ops.table.values import few, near_one, small
 
 
@@ -47,15 +47,15 @@ def logsumexp(x, axis, keepdims=False):
 
 
 def inner(m, n):
-    return dict(x=T(m, n), axis=-1)
+    return call(x=T(m, n), axis=-1)
 
 
 def outer(m, n):
-    return dict(x=T(m, n), axis=0, keepdim=True)
+    return call(x=T(m, n), axis=0, keepdim=True)
 
 
 def apart(b, m, n):
-    return dict(x=T(b, m, n), axis=[0, 2])
+    return call(x=T(b, m, n), axis=[0, 2])
 
 
 ROWS = [
@@ -65,51 +65,51 @@ ROWS = [
         inner,
         outer,
         apart,
-        lambda b, m, n: dict(x=T(b, m, n), axis=1),
-        lambda m, n: dict(x=T(m, n, values=small), dtype="float32"),
-        lambda: dict(x=T(), axis=-1),
+        lambda b, m, n: call(x=T(b, m, n), axis=1),
+        lambda m, n: call(x=T(m, n, values=small), dtype="float32"),
+        lambda: call(x=T(), axis=-1),
     ),
-    Row("mean", reduced(accumulated(mean)), inner, apart, lambda m, n: dict(x=T(m, n), axis=[], dtype="float64")),
+    Row("mean", reduced(accumulated(mean)), inner, apart, lambda m, n: call(x=T(m, n), axis=[], dtype="float64")),
     Row(
         "prod",
         reduced(accumulated(np.prod)),
-        lambda m, n: dict(x=T(m, n, values=near_one), axis=1),
-        lambda n: dict(x=T(3, n, values=few), axis=0),
+        lambda m, n: call(x=T(m, n, values=near_one), axis=1),
+        lambda n: call(x=T(3, n, values=few), axis=0),
     ),
     Row(
         "max",
         reduced(np.max),
-        lambda m, n: dict(x=T(m, n + 1), axis=1),
-        lambda b, m, n: dict(x=T(b + 1, m, n + 1), axis=[0, -1], keepdim=True),
+        lambda m, n: call(x=T(m, n + 1), axis=1),
+        lambda b, m, n: call(x=T(b + 1, m, n + 1), axis=[0, -1], keepdim=True),
     ),
-    Row("min", reduced(np.min), lambda m, n: dict(x=T(m + 1, n), axis=0), lambda n: dict(x=T(n + 1))),
-    Row("all", reduced(np.all), inner, lambda n: dict(x=T(3, n, values=few), axis=0)),
-    Row("any", reduced(np.any), outer, lambda n: dict(x=T(n, 2, values=few), axis=1)),
+    Row("min", reduced(np.min), lambda m, n: call(x=T(m + 1, n), axis=0), lambda n: call(x=T(n + 1))),
+    Row("all", reduced(np.all), inner, lambda n: call(x=T(3, n, values=few), axis=0)),
+    Row("any", reduced(np.any), outer, lambda n: call(x=T(n, 2, values=few), axis=1)),
     Row(
         "argmax",
         position(np.argmax),
-        lambda m, n: dict(x=T(m, n + 1), axis=-1),
-        lambda m, n: dict(x=T(m + 1, n, values=few), axis=0, keepdim=True, dtype="int32"),
+        lambda m, n: call(x=T(m, n + 1), axis=-1),
+        lambda m, n: call(x=T(m + 1, n, values=few), axis=0, keepdim=True, dtype="int32"),
     ),
     Row(
         "argmin",
         position(np.argmin),
-        lambda m, n: dict(x=T(m + 1, n), axis=0),
-        lambda m, n: dict(x=T(m + 1, n + 1, values=few)),
+        lambda m, n: call(x=T(m + 1, n), axis=0),
+        lambda m, n: call(x=T(m + 1, n + 1, values=few)),
     ),
     Row("logsumexp", reduced(lambda x, **attrs: logsumexp(real(x), **attrs)), inner, apart),
     Row(
         "var",
         reduced(var),
-        lambda m, n: dict(x=T(m, n + 2), axis=1),
-        lambda m, n: dict(x=T(m, n), axis=0, unbiased=False, keepdim=True),
-        forward_only(lambda n: dict(x=T(n), correction=2)),
+        lambda m, n: call(x=T(m, n + 2), axis=1),
+        lambda m, n: call(x=T(m, n), axis=0, unbiased=False, keepdim=True),
+        forward_only(lambda n: call(x=T(n), correction=2)),
     ),
     Row(
         "cumsum",
         accumulated(np.cumsum),
         inner,
-        lambda b, m, n: dict(x=T(b, m, n), axis=1),
-        lambda n: dict(x=T(2, n, values=small), dtype="float64"),
+        lambda b, m, n: call(x=T(b, m, n), axis=1),
+        lambda n: call(x=T(2, n, values=small), dtype="float64"),
     ),
 ]

@@ -26,6 +26,11 @@ class T:
         return array.astype(NUMPY[dtype])
 
 
+def call(**arguments):
+    """Inputs and attributes together. `dtype=...` stands for the dtype of the case."""
+    return arguments
+
+
 def index(*shape, into, negative=False, dtype="int64"):
     return T(*shape, values=between(-into if negative else 0, into), dtype=dtype)
 
