@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,6 +11,28 @@ from anyshape_kernels.tensor import Spec
 
 if TYPE_CHECKING:
     from anyshape_kernels.value import Value
+
+
+class Factors(NamedTuple):
+    """A sharding rule. As in einsum, dimensions with one label are cut alike, and an output that lacks it is a sum.
+
+    A dimension whose label is None must be whole.
+    """
+
+    inputs: Sequence[Sequence[Hashable]]
+    outputs: Sequence[Sequence[Hashable]]
+    # Groups of inputs. The node is linear in each group as a whole, so partial sums may pass through it.
+    linear: Sequence[Sequence[int]] = ()
+
+    @staticmethod
+    def aligned(node: Node, whole: Collection[int] = (), linear: Sequence[Sequence[int]] = ()) -> Factors:
+        """For a node whose inputs and outputs all have the same axes."""
+        labels = [None if axis in whole else axis for axis in range(node.outputs[0].rank)]
+        return Factors([labels] * len(node.inputs), [labels] * len(node.outputs), linear)
+
+
+# For a node that is linear in its first input.
+FIRST = ((0,),)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +45,11 @@ class Primitive:
     # (node, whether each input needs one, *output gradients) -> a gradient for each input, or None for zeros.
     # A primitive that takes or gives no floats has no rule.
     gradient: Callable[..., Sequence[Value | None]] | None = None
+    # A primitive with no inputs has no rule.
+    sharding: Callable[[Node], Factors] | None = None
+    # For one that indexes its first input along `axis`: (start, *inputs, **params) -> its output, when it is given
+    # only the part of that input which begins at `start`.
+    on_part: Callable[..., Value] | None = None
 
 
 class Origin(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from anyshape_kernels.dtypes import DType
@@ -36,6 +37,11 @@ class Program:
     outputs: tuple[str, ...] | None = None
     # Optional declarations of inputs. Dimensions are integers, -1, or expressions whose names attributes may use.
     declared: Mapping[str, Declaration] = field(default_factory=dict)
+
+    @cached_property
+    def reshards(self) -> bool:
+        """Whether it is sharded even if no input has a layout."""
+        return any(call.op == "reshard" for call in self.calls)
 
     @staticmethod
     def of_op(op: str, inputs: Mapping[str, Argument], attrs: Mapping[str, Any]) -> Program:

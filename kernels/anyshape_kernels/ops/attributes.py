@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 
 from anyshape_kernels.dims import Dim, Sym
 from anyshape_kernels.errors import Invalid
+from anyshape_kernels.sharding.layout import Layout
 from anyshape_kernels.untyped import NON_FINITE
 from anyshape_kernels.wording import brief
 
@@ -48,6 +49,7 @@ _SCALARS = {
     float: _Type(_read_float, "float", float),
     NoneType: _Type(lambda value: None if value is None else _REFUSED, "null", NoneType),
     Sym: _Type(lambda value: value if isinstance(value, Sym) else _REFUSED, "int", int, takes_dims=True),
+    Layout: _Type(Layout.from_json, "dist", dict[str, Any]),
 }
 
 
@@ -109,7 +111,7 @@ class Attribute:
         try:
             result = self.type.read(value)
         except Invalid as error:
-            raise Invalid(f"{self.name} {error}", field=self.name) from None
+            raise (error if error.field else Invalid(f"{self.name} {error}", field=self.name)) from None
         if result is _REFUSED:
             items = value if isinstance(value, list | tuple) else [value]
             too_big = any(type(item) is int and _read_int(item) is _REFUSED for item in items)

@@ -8,6 +8,7 @@ from anyshape_kernels.errors import Invalid, InvalidShape
 from anyshape_kernels.ops import shapes
 from anyshape_kernels.ops.attributes import Axes
 from anyshape_kernels.ops.registry import op
+from anyshape_kernels.sharding.layout import Layout
 from anyshape_kernels.value import Value
 
 
@@ -15,6 +16,13 @@ from anyshape_kernels.value import Value
 def assign(x: Value) -> Value:
     """`x` itself. An uninitialised tensor comes back as it came."""
     return x
+
+
+@op(ALL, widens=False, example={"dist": {"mesh": {"shape": [2]}, "dims_mapping": [0, -1]}})
+def reshard(x: Value, *, dist: Layout) -> Value:
+    """`x` itself, moved to the layout `dist`. An uninitialised tensor takes the layout, and nothing moves."""
+    dist.check(x.shape)
+    return p.reshard(x, layout=dist)
 
 
 @op(ALL, widens=False, grad=False)

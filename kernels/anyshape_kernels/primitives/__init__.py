@@ -1,9 +1,9 @@
-"""The primitives that every op is composed of, each with its shape rule and its gradient rule.
+"""The primitives that every op is composed of, each with its shape, gradient and sharding rules.
 
 Their rules are written with one another, so modules reach each other through this package, by the name `p`.
 """
 
-from anyshape_kernels.primitives.custom import alias, closed_form, stop_gradient
+from anyshape_kernels.primitives.custom import alias, closed_form, reshard, stop_gradient
 from anyshape_kernels.primitives.indexing import argsort, check, gather, gather_tree, scatter
 from anyshape_kernels.primitives.maps import apply, cast, where, widen
 from anyshape_kernels.primitives.products import attention, matmul, swap_last
@@ -43,6 +43,7 @@ __all__ = [
     "pad",
     "reduce",
     "reshape",
+    "reshard",
     "scan",
     "scatter",
     "slice_",

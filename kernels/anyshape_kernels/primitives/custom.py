@@ -4,7 +4,8 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ParamSpec
 
-from anyshape_kernels.ir import Node, Primitive
+from anyshape_kernels.ir import FIRST, Factors, Node, Primitive
+from anyshape_kernels.sharding.layout import Layout
 from anyshape_kernels.tensor import Spec
 from anyshape_kernels.value import Value, emit
 
@@ -18,7 +19,14 @@ def _follow_rule(node: Node, _: Sequence[bool], grad: Value) -> list[Value | Non
     return [None, *options.pop("rule")(grad, *node.outputs, *node.inputs[1:], **options)]
 
 
-WITH_GRADIENT = Primitive("with_gradient", lambda result, *_, **__: Spec(result.dtype, result.shape), _follow_rule)
+def _result_factors(node: Node) -> Factors:
+    labels = range(node.outputs[0].rank)
+    return Factors([labels], [labels], FIRST)
+
+
+WITH_GRADIENT = Primitive(
+    "with_gradient", lambda result, *_, **__: Spec(result.dtype, result.shape), _follow_rule, _result_factors
+)
 
 
 def closed_form(rule: Rule) -> Callable[[Callable[P, Value]], Callable[P, Value]]:
@@ -45,4 +53,10 @@ def stop_gradient(x: Value) -> Value:
 @closed_form(lambda grad, out, x, label: [grad])
 def alias(x: Value, *, label: Hashable) -> Value:
     """`x` as a value of its own, so that the gradient for its uses is told apart from that for other uses of `x`."""
+    return x
+
+
+@closed_form(lambda grad, out, x, layout: [grad])
+def reshard(x: Value, *, layout: Layout) -> Value:
+    """`x`, which a sharded plan must move to `layout`."""
     return x

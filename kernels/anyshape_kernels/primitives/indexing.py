@@ -1,12 +1,12 @@
 """Primitives that check, follow or make indices."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from anyshape_kernels import primitives as p
 from anyshape_kernels.dims import Dim
 from anyshape_kernels.dtypes import widened
 from anyshape_kernels.errors import Invalid
-from anyshape_kernels.ir import Node, Primitive
+from anyshape_kernels.ir import FIRST, Factors, Node, Primitive
 from anyshape_kernels.primitives.reductions import Combine
 from anyshape_kernels.tensor import Spec
 from anyshape_kernels.value import Value, emit
@@ -16,7 +16,7 @@ def _like_first(x: Value, *_: Value, **__: object) -> Spec:
     return Spec(x.dtype, x.shape)
 
 
-CHECK = Primitive("check", _like_first)
+CHECK = Primitive("check", _like_first, sharding=Factors.aligned)
 
 
 def check(value: Value, ok: Value, message: str, *sizes: Dim) -> Value:
@@ -30,7 +30,27 @@ def _gather_gradient(node: Node, _: Sequence[bool], grad: Value) -> list[Value |
     return [p.cast(scatter(zeros, index, p.widen(grad), node.params["axis"], "add"), x.dtype), None]
 
 
-GATHER = Primitive("gather", lambda x, index, axis: Spec(x.dtype, index.shape), _gather_gradient)
+def _labels(node: Node, along: Hashable) -> list[Hashable]:
+    return [along if axis == node.params["axis"] else axis for axis in range(node.inputs[0].rank)]
+
+
+def _gather_factors(node: Node) -> Factors:
+    return Factors([_labels(node, "source"), _labels(node, "index")], [_labels(node, "index")], FIRST)
+
+
+def _within(index: Value, start: int, size: Dim) -> Value:
+    return (index >= start) & (index < start + size)
+
+
+def _gather_from_part(start: int, x: Value, index: Value, axis: int) -> Value:
+    """Gives zeros for what other parts hold, so that the results of all parts add up."""
+    inside = _within(index, start, x.shape[axis])
+    return p.where(inside, gather(x, p.where(inside, index - start, 0), axis), 0)
+
+
+GATHER = Primitive(
+    "gather", lambda x, index, axis: Spec(x.dtype, index.shape), _gather_gradient, _gather_factors, _gather_from_part
+)
 
 
 def gather(x: Value, index: Value, axis: int) -> Value:
@@ -46,7 +66,21 @@ def _scatter_gradient(node: Node, _: Sequence[bool], grad: Value) -> list[Value 
     return [base_grad, None, gather(grad, index, axis)]
 
 
-SCATTER = Primitive("scatter", _like_first, _scatter_gradient)
+def _scatter_factors(node: Node) -> Factors:
+    combine = node.params["combine"]
+    base, updates = _labels(node, "base"), _labels(node, "updates" if combine == "add" else None)
+    return Factors([base, updates, updates], [base], [(0, 2)] if combine in (None, "add") else ())
+
+
+def _scatter_to_part(start: int, base: Value, index: Value, updates: Value, axis: int, combine: Combine) -> Value:
+    """Updates for other parts go to a spare place past the end."""
+    size, origin = base.shape[axis], (0,) * base.rank
+    longer = p.pad(base, origin, (*base.shape[:axis], size + 1, *base.shape[axis + 1 :]))
+    places = p.where(_within(index, start, size), index - start, size)
+    return p.slice_(scatter(longer, places, updates, axis, combine), origin, base.shape)
+
+
+SCATTER = Primitive("scatter", _like_first, _scatter_gradient, _scatter_factors, _scatter_to_part)
 
 
 def scatter(base: Value, index: Value, updates: Value, axis: int, combine: Combine | None = None) -> Value:
@@ -54,7 +88,11 @@ def scatter(base: Value, index: Value, updates: Value, axis: int, combine: Combi
     return emit(SCATTER, base, index, updates, axis=axis, combine=combine)
 
 
-ARGSORT = Primitive("argsort", lambda x, k, descending: Spec("int64", (*x.shape[:-1], k)))
+ARGSORT = Primitive(
+    "argsort",
+    lambda x, k, descending: Spec("int64", (*x.shape[:-1], k)),
+    sharding=lambda node: Factors.aligned(node, [node.inputs[0].rank - 1]),
+)
 
 
 def argsort(x: Value, k: Dim, descending: bool) -> Value:
@@ -62,7 +100,7 @@ def argsort(x: Value, k: Dim, descending: bool) -> Value:
     return emit(ARGSORT, x, k=k, descending=descending)
 
 
-GATHER_TREE = Primitive("gather_tree", _like_first)
+GATHER_TREE = Primitive("gather_tree", _like_first, sharding=lambda node: Factors.aligned(node, (0, 2)))
 
 
 def gather_tree(ids: Value, parents: Value, message: str, *sizes: Dim) -> Value:

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from anyshape_kernels import primitives as p
-from anyshape_kernels.dtypes import HALVES, DType, widened
-from anyshape_kernels.ir import Node, Primitive
+from anyshape_kernels.dtypes import FLOATS, HALVES, INTEGERS, ITEMSIZE, DType, widened
+from anyshape_kernels.ir import FIRST, Factors, Node, Primitive
 from anyshape_kernels.tensor import Spec
 from anyshape_kernels.value import Scalar, Value, emit
 
@@ -76,7 +76,28 @@ def _map_gradient(node: Node, needed: Sequence[bool], grad: Value) -> list[Value
     return [rule(grad, *node.outputs, *node.inputs) if rule and wanted else None for rule, wanted in rules]
 
 
-MAP = Primitive("map", lambda x, *_, fn, dtype: Spec(dtype, x.shape), _map_gradient)
+LINEAR = {"add": ((0, 1),), "sub": ((0, 1),), "neg": FIRST, "mul": ((0,), (1,)), "div": FIRST, "select": ((1, 2),)}
+
+
+def _linear_operands(node: Node) -> Sequence[Sequence[int]]:
+    fn, source, target = node.params["fn"], node.inputs[0].dtype, node.params["dtype"]
+    if fn == "cast":
+        # The terms of an integer sum may have wrapped, and then only a dtype that is no wider gives the same sum.
+        wraps_alike = source in INTEGERS and target in INTEGERS and ITEMSIZE[target] <= ITEMSIZE[source]
+        return FIRST if wraps_alike or (source in FLOATS and target in FLOATS) else ()
+    numbers = [p.number_in(x) for x in node.inputs]
+    # Terms that become infinite or 0 * inf would add up to NaN.
+    if (fn == "mul" and (math.inf in numbers or -math.inf in numbers)) or (fn == "div" and numbers[1] == 0):
+        return ()
+    return LINEAR.get(fn, ())
+
+
+MAP = Primitive(
+    "map",
+    lambda x, *_, fn, dtype: Spec(dtype, x.shape),
+    _map_gradient,
+    lambda node: Factors.aligned(node, linear=_linear_operands(node)),
+)
 
 
 def _aligned(operands: Sequence[Value | Scalar], dtype: DType) -> list[Value]:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from anyshape_kernels import dims
 from anyshape_kernels import primitives as p
-from anyshape_kernels.ir import Node, Primitive
+from anyshape_kernels.ir import FIRST, Factors, Node, Primitive
 from anyshape_kernels.tensor import Spec
 from anyshape_kernels.value import Value, emit
 
@@ -28,7 +28,12 @@ def _reduce_gradient(node: Node, _: Sequence[bool], grad: Value) -> list[Value]:
     return [p.where(hits, grad / total(p.cast(hits, x.dtype), axes), 0)]
 
 
-REDUCE = Primitive("reduce", _reduce_spec, _reduce_gradient)
+def _reduce_factors(node: Node) -> Factors:
+    kept = Factors.aligned(node, node.params["axes"])
+    return Factors([range(node.inputs[0].rank)], kept.outputs, FIRST) if node.params["combine"] == "add" else kept
+
+
+REDUCE = Primitive("reduce", _reduce_spec, _reduce_gradient, _reduce_factors)
 
 
 def reduce(x: Value, combine: Combine, axes: Iterable[int]) -> Value:
@@ -77,7 +82,12 @@ def _scan_gradient(node: Node, _: Sequence[bool], grad: Value) -> list[Value]:
     return [p.flip(scan(p.flip(grad, [axis]), axis), [axis])]
 
 
-SCAN = Primitive("scan", lambda x, combine, axis: Spec(x.dtype, x.shape), _scan_gradient)
+SCAN = Primitive(
+    "scan",
+    lambda x, combine, axis: Spec(x.dtype, x.shape),
+    _scan_gradient,
+    lambda node: Factors.aligned(node, [node.params["axis"]], FIRST),
+)
 
 
 def scan(x: Value, axis: int) -> Value:

@@ -1,12 +1,12 @@
 """Primitives that move elements and compute nothing. Each is skipped where it would change nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from anyshape_kernels import dims
 from anyshape_kernels import primitives as p
 from anyshape_kernels.dims import Dim
-from anyshape_kernels.ir import Node, Primitive
+from anyshape_kernels.ir import FIRST, Factors, Node, Primitive
 from anyshape_kernels.tensor import Shape, Spec
 from anyshape_kernels.value import Scalar, Value, emit, emit_all
 
@@ -19,7 +19,13 @@ def _resized(x: Value, axis: int, size: Dim) -> Spec:
     return Spec(x.dtype, (*x.shape[:axis], size, *x.shape[axis + 1 :]))
 
 
-RESHAPE = Primitive("reshape", _with_shape, lambda node, _, grad: [reshape(grad, node.inputs[0].shape)])
+# It has no labels: where a cut lands depends on the size of its blocks.
+RESHAPE = Primitive(
+    "reshape",
+    _with_shape,
+    lambda node, _, grad: [reshape(grad, node.inputs[0].shape)],
+    lambda node: Factors((), (), FIRST),
+)
 
 
 def reshape(x: Value, shape: Sequence[Dim]) -> Value:
@@ -31,7 +37,12 @@ def _transpose_gradient(node: Node, _: Sequence[bool], grad: Value) -> list[Valu
     return [transpose(grad, [node.params["perm"].index(axis) for axis in range(grad.rank)])]
 
 
-TRANSPOSE = Primitive("transpose", lambda x, perm: Spec(x.dtype, tuple(x.shape[i] for i in perm)), _transpose_gradient)
+TRANSPOSE = Primitive(
+    "transpose",
+    lambda x, perm: Spec(x.dtype, tuple(x.shape[i] for i in perm)),
+    _transpose_gradient,
+    lambda node: Factors([range(node.inputs[0].rank)], [node.params["perm"]], FIRST),
+)
 
 
 def transpose(x: Value, perm: Sequence[int]) -> Value:
@@ -39,7 +50,19 @@ def transpose(x: Value, perm: Sequence[int]) -> Value:
     return x if perm == tuple(range(x.rank)) else emit(TRANSPOSE, x, perm=perm)
 
 
-BROADCAST = Primitive("broadcast", _with_shape, lambda node, _, grad: [unbroadcast(grad, node.inputs[0].shape)])
+def unstretched(shape: Shape, stretched: Shape, labels: Sequence[Hashable]) -> list[Hashable]:
+    """The labels of a tensor of `shape` that broadcasts to one with `labels`."""
+    return [None if old == 1 and new != 1 else label for old, new, label in zip(shape, stretched, labels)]
+
+
+def _broadcast_factors(node: Node) -> Factors:
+    labels = range(node.outputs[0].rank)
+    return Factors([unstretched(node.inputs[0].shape, node.outputs[0].shape, labels)], [labels], FIRST)
+
+
+BROADCAST = Primitive(
+    "broadcast", _with_shape, lambda node, _, grad: [unbroadcast(grad, node.inputs[0].shape)], _broadcast_factors
+)
 
 
 def broadcast(x: Value, shape: Shape) -> Value:
@@ -73,7 +96,13 @@ def _slice_gradient(node: Node, _: Sequence[bool], grad: Value) -> list[Value]:
     return [pad(grad, node.params["starts"], node.inputs[0].shape, node.params["steps"])]
 
 
-SLICE = Primitive("slice", _with_shape, _slice_gradient)
+def _window_factors(node: Node) -> Factors:
+    windows = zip(node.inputs[0].shape, node.outputs[0].shape, node.params["steps"])
+    changed = [axis for axis, (old, new, step) in enumerate(windows) if old != new or step != 1]
+    return Factors.aligned(node, changed, FIRST if node.params.get("value", 0) == 0 else ())
+
+
+SLICE = Primitive("slice", _with_shape, _slice_gradient, _window_factors)
 
 
 def _window(primitive: Primitive, x: Value, starts: Shape, shape: Shape, steps: Shape | None, **params: Any) -> Value:
@@ -97,7 +126,7 @@ def _pad_gradient(node: Node, _: Sequence[bool], grad: Value) -> list[Value]:
     return [slice_(grad, node.params["starts"], node.inputs[0].shape, node.params["steps"])]
 
 
-PAD = Primitive("pad", _with_shape, _pad_gradient)
+PAD = Primitive("pad", _with_shape, _pad_gradient, _window_factors)
 
 
 def pad(x: Value, starts: Shape, shape: Shape, steps: Shape | None = None, value: Scalar = 0) -> Value:
@@ -110,7 +139,16 @@ def _concat_gradient(node: Node, _: Sequence[bool], grad: Value) -> list[Value]:
     return split(grad, axis, [x.shape[axis] for x in node.inputs])
 
 
-CONCAT = Primitive("concat", lambda *xs, axis: _resized(xs[0], axis, sum(x.shape[axis] for x in xs)), _concat_gradient)
+def _parts_factors(node: Node) -> Factors:
+    return Factors.aligned(node, [node.params["axis"]], [range(len(node.inputs))])
+
+
+CONCAT = Primitive(
+    "concat",
+    lambda *xs, axis: _resized(xs[0], axis, sum(x.shape[axis] for x in xs)),
+    _concat_gradient,
+    _parts_factors,
+)
 
 
 def concat(xs: Sequence[Value], axis: int) -> Value:
@@ -121,6 +159,7 @@ SPLIT = Primitive(
     "split",
     lambda x, axis, sizes: [_resized(x, axis, size) for size in sizes],
     lambda node, _, *grads: [concat(grads, node.params["axis"])],
+    _parts_factors,
 )
 
 

@@ -21,10 +21,11 @@ from anyshape_kernels.runtime.cache import KernelCache
 from anyshape_kernels.runtime.family import Family, Member, Pattern
 from anyshape_kernels.runtime.job import Binder, Job, Outputs
 from anyshape_kernels.runtime.memory import Pool
-from anyshape_kernels.runtime.plan import Plan
+from anyshape_kernels.runtime.plan import Plan, refuse_uninitialised
 from anyshape_kernels.runtime.recent import Recent
 from anyshape_kernels.runtime.target import Accelerator, Target
 from anyshape_kernels.tensor import Device, Shape, Spec, Tensor
+from anyshape_kernels.tracing import Traced, trace
 from anyshape_kernels.untyped import Untyped
 
 # Both caches weigh an entry by its kernel launches and inputs.
@@ -99,9 +100,17 @@ class Engine:
         return {name: self._to_host(out) for name, out in outputs.items()} if self._gpu else outputs
 
     def explain(self, program: Program, inputs: Inputs, device: str | None = None) -> dict[str, Any]:
-        with Sizes.planning() as sizes:
-            plan = Plan(program, described(inputs, flat_dims(inputs)), (), {}, self._target(device), sizes)
+        plan = self.fixed_plan(trace(program, described(inputs, flat_dims(inputs))), device)
         return {"kernels": plan.kernels(), "peak_memory": sum(plan.allocations)}
+
+    def fixed_plan(self, traced: Traced, device: str | None = None) -> Plan:
+        """For a trace with no symbols in it. Compiles nothing."""
+        with Sizes.planning() as sizes:
+            return Plan(traced, {}, self._target(device), sizes)
+
+    def fixed_job(self, traced: Traced, device: str | None = None) -> Job:
+        """For a trace with no symbols in it. The caller keeps the job: it is not cached."""
+        return Job(self._linked(self.fixed_plan(traced, device)), ())
 
     def move(self, tensor: Tensor, device: str) -> Tensor:
         if tensor.device == device:
@@ -156,17 +165,23 @@ class Engine:
     def _member(
         self, program: Program, inputs: Inputs, device: str | None, updates: Updates, pattern: Pattern
     ) -> Member:
-        target, dims = self._target(device), flat_dims(inputs)
-        uninitialised = [name for name, given in inputs.items() if isinstance(given, Spec) and 0 not in given.shape]
+        target = self._target(device)
         with Sizes.planning() as sizes:
-            specs = described(inputs, pattern.symbolic(dims, sizes))
-            plan = Plan(program, specs, uninitialised, updates or {}, target, sizes)
-            # Refused before anything is compiled for it.
-            if (needed := sum(map(hint, plan.allocations))) > target.pool.limit:
-                limit = target.pool.limit
-                raise TooLarge(f"outputs and temporaries need {needed} bytes, and the memory budget is {limit}")
-            plan.link()
-            return Member(pattern, sizes.guards(), Binder(plan, self.move))
+            traced = trace(program, described(inputs, pattern.symbolic(flat_dims(inputs), sizes)))
+            refuse_uninitialised(traced, uninitialised(inputs))
+            binder = self._linked(Plan(traced, updates or {}, target, sizes))
+            return Member(pattern, sizes.guards(), binder)
+
+    def _linked(self, plan: Plan) -> Binder:
+        # Refused before anything is compiled for it.
+        if (needed := sum(map(hint, plan.allocations))) > (limit := plan.target.pool.limit):
+            raise TooLarge(f"outputs and temporaries need {needed} bytes, and the memory budget is {limit}")
+        plan.link()
+        return Binder(plan, self.move)
+
+
+def uninitialised(inputs: Inputs) -> list[str]:
+    return [name for name, given in inputs.items() if isinstance(given, Spec) and 0 not in given.shape]
 
 
 def kind_of(given: Tensor | Spec | Untyped) -> Hashable:

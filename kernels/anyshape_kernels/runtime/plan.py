@@ -19,11 +19,9 @@ from anyshape_kernels.dims.sizes import Planning
 from anyshape_kernels.dtypes import DType
 from anyshape_kernels.errors import Invalid, InvalidData
 from anyshape_kernels.ir import Origin
-from anyshape_kernels.program import Program
 from anyshape_kernels.runtime.target import Failure, Launcher, Place, Step, Target
-from anyshape_kernels.tensor import Shape, Spec
-from anyshape_kernels.tracing import Traced, trace
-from anyshape_kernels.untyped import Untyped
+from anyshape_kernels.tensor import Shape
+from anyshape_kernels.tracing import Traced
 from anyshape_kernels.value import Value
 
 
@@ -43,20 +41,16 @@ class Section(NamedTuple):
 
 
 class Plan:
-    """Made inside `sizes`, whose symbols stand in the shapes of `inputs`."""
+    """Made inside `sizes`, whose symbols stand in the shapes of `traced`."""
 
     def __init__(
         self,
-        program: Program,
-        inputs: Mapping[str, Spec | Untyped],
-        uninitialised: Sequence[str],
+        traced: Traced,
         updates: Mapping[str, str],
         target: Target,
         sizes: Planning,
     ):
         self.target, self._sizes = target, sizes
-        traced = trace(program, inputs)
-        refuse_uninitialised(traced, uninitialised)
         self.lists = {name: len(value) for name, value in traced.outputs.items() if isinstance(value, list)}
         self.names = list(traced.outputs)
         values = flat_outputs(traced.outputs)

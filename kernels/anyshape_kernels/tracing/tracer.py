@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -27,6 +28,10 @@ MAX_NODES = 100_000
 MAX_PRIMITIVES = 1_000_000
 MAX_STEPS = 10_000_000
 
+Results = dict[str, Result]
+# (call, its operands, what traces it on any operands) -> its results. It lets a caller mark where each call lies.
+Around = Callable[[Call, dict[str, Any], Callable[[dict[str, Any]], Results]], Results]
+
 
 @dataclass(frozen=True)
 class Traced:
@@ -36,11 +41,11 @@ class Traced:
     values: dict[str, Result]
 
 
-def trace(program: Program, inputs: Mapping[str, Spec | Untyped]) -> Traced:
+def trace(program: Program, inputs: Mapping[str, Spec | Untyped], around: Around | None = None) -> Traced:
     """Call it inside a `Sizes` context if the inputs' shapes are symbolic."""
     names = DimensionNames(program.declared, inputs)
     names.check()
-    return Tracer(program, inputs, names.bound).run()
+    return Tracer(program, inputs, names.bound).run(around)
 
 
 class Tracer:
@@ -52,7 +57,7 @@ class Tracer:
         self._grads = Grads(program)
         self._steps = 0
 
-    def run(self) -> Traced:
+    def run(self, around: Around | None) -> Traced:
         values: dict[str, Result] = {}
         results: dict[str, Result] = {}
         with self._trace:
@@ -61,8 +66,9 @@ class Tracer:
                 self._trace.origin = Origin(call.op, call.name)
                 operands = None
                 try:
-                    operands = {key: scope.resolve(given, key) for key, given in call.inputs.items()}
-                    results = self._apply(call, operands, scope)
+                    operands = {key: scope.resolve(given, f"inputs.{key}") for key, given in call.inputs.items()}
+                    apply = partial(self._apply, call, scope=scope)
+                    results = around(call, operands, apply) if around else apply(operands)
                     if call.name is not None:
                         operands = None
                         values |= scope.define(call.name, results)
@@ -84,7 +90,7 @@ class Tracer:
     def _apply(self, call: Call, operands: dict[str, Any], scope: Scope) -> dict[str, Result]:
         if op := OPS.get(call.op):
             attrs = {
-                key: self._with_dimensions(value, key) if _has_text(value) and op.takes_dims(key) else value
+                key: self._with_dimensions(value, f"attrs.{key}") if _has_text(value) and op.takes_dims(key) else value
                 for key, value in call.attrs.items()
             }
             results = op.apply(operands, attrs)

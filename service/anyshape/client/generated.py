@@ -811,6 +811,14 @@ class Ops(ABC, Generic[T]):
         """The gradient of `reshape` for each float input, given `out_grad`, that of `out`."""
         return self._apply("reshape_grad", {"x": x, "out_grad": out_grad}, {"shape": shape})
 
+    def reshard(self, x: TensorLike, dist: specs.Dist) -> T:
+        """`x` itself, moved to the layout `dist`. An uninitialised tensor takes the layout, and nothing moves."""
+        return self._apply("reshard", {"x": x}, {"dist": dist})["out"]
+
+    def reshard_grad(self, x: TensorLike, out_grad: TensorLike, dist: specs.Dist) -> dict[str, T]:
+        """The gradient of `reshard` for each float input, given `out_grad`, that of `out`."""
+        return self._apply("reshard_grad", {"x": x, "out_grad": out_grad}, {"dist": dist})
+
     def rms_norm(
         self,
         x: TensorLike,
@@ -1676,6 +1684,10 @@ class HandleMethods(ABC):
         """The elements of `x` in another shape. One -1 takes what is left, and a 0 copies that size of a non-empty `x`.
         """
         return self._apply("reshape", {"x": self}, {"shape": shape})["out"]
+
+    def reshard(self, dist: specs.Dist) -> Handle:
+        """`x` itself, moved to the layout `dist`. An uninitialised tensor takes the layout, and nothing moves."""
+        return self._apply("reshard", {"x": self}, {"dist": dist})["out"]
 
     def rms_norm(
         self,

@@ -65,6 +65,11 @@ ROWS = [
         lambda m, n: call(x=T(m, n), perm=[1, 0]),
         lambda b, m, n: call(x=T(b, m, 2, n), perm=[2, 0, 1, 3]),
     ),
+    Row(
+        "reshard",
+        lambda x, dist: x,
+        lambda m, n: call(x=T(m, n), dist={"mesh": {"shape": [2, 3]}, "dims_mapping": [-1, 1], "partial": [0]}),
+    ),
     Row("squeeze", squeeze, lambda m, n: call(x=T(m, 1, n), axis=1), lambda m: call(x=T(1, m, 3), axis=[0, -1])),
     Row("unsqueeze", unsqueeze, lambda m, n: call(x=T(m, n), axis=1), lambda: call(x=T(), axis=[0, -1])),
     Row(
