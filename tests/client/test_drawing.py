@@ -22,7 +22,8 @@ def test_names_are_escaped(client):
 
 def test_a_mesh_shows_what_each_rank_holds():
     assert texts(Dist([2, 3], [-1, 1], partial=[0]))[-3:] == ["rank 5", "dim 1: part 3 of 3", "one term of a sum"]
-    assert "whole" in texts(Spec("int8", [4], Dist([2], [-1])))
+    assert "whole" in texts(Dist([2], [-1]))
+    assert texts(Spec("int8", [7, 2], Dist([3], [0, -1])))[-1] == "[6:7, 0:2]"
 
 
 def test_a_graph_shows_ops_and_shapes_up_to_a_limit():

@@ -229,10 +229,10 @@ class Client(Ops[np.ndarray]):
         return {"ref": handle.name}
 
     def _resident(self, name: str, fields: Mapping[str, Any]) -> Resident:
-        spec = Spec.from_json(fields)
         if (resident := self._residents.get(name)) is None:
-            resident = self._residents.setdefault(name, Resident(spec, self, name))
-        resident._spec = spec
+            resident = self._residents.setdefault(name, Resident(Spec.from_json(fields), self, name))
+        if resident._fields != fields:
+            resident._spec, resident._fields = Spec.from_json(fields), fields
         return resident
 
 

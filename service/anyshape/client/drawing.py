@@ -6,9 +6,9 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from html import escape
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
+from anyshape_kernels.sharding.layout import Layout, coordinates
 
 MOST_BOXES = 80
 MOST_RANKS = 64
@@ -33,24 +33,29 @@ def tensor(title: str, dtype: str, shape: Sequence[object]) -> str:
     return f'<div style="{_FONT};margin:6px 0">{heading}{escape(dtype)} {cells or "scalar"}</div>'
 
 
-def mesh(shape: Sequence[int], dims_mapping: Sequence[int], partial: Sequence[int]) -> str:
+def mesh(layout: Layout, shape: Sequence[Any] | None = None) -> str:
     """A cell for each rank. Ranks that hold the same part of the tensor have the same colour."""
-    ranks = math.prod(shape)
-    hues: dict[tuple[str, ...], int] = {}
+    ranks, columns = math.prod(layout.mesh), min(layout.mesh[-1], 8) if layout.mesh else 1
+    hues: dict[str, int] = {}
     cells = []
     for rank in range(min(ranks, MOST_RANKS)):
-        place = np.unravel_index(rank, shape)
-        cuts = {dim: axis for dim, axis in enumerate(dims_mapping) if 0 <= axis < len(shape)}
-        parts = tuple(f"dim {dim}: part {place[axis] + 1} of {shape[axis]}" for dim, axis in cuts.items())
-        hue = hues.setdefault(parts, 210 + 137 * len(hues))
-        lines = "<br>".join(parts or ["whole"]) + ("<br><i>one term of a sum</i>" if partial else "")
-        style = f"padding:6px 10px;border-radius:4px;background:{_fill(hue)}"
-        cells.append(f'<div style="{style}"><b>rank {rank}</b><br>{lines}</div>')
-    columns = min(shape[-1], 8) if shape else 1
-    caption = f"mesh {list(shape)}" + (f", summed along its axes {list(partial)}" if partial else "")
+        part = _part(layout, shape, rank)
+        style = f"padding:6px 10px;border-radius:4px;background:{_fill(hues.setdefault(part, 210 + 137 * len(hues)))}"
+        term = "<br><i>one term of a sum</i>" if layout.partial else ""
+        cells.append(f'<div style="{style}"><b>rank {rank}</b><br>{part}{term}</div>')
+    caption = f"mesh {list(layout.mesh)}"
+    caption += f", summed along its axes {list(layout.partial)}" if layout.partial else ""
     caption += f" (the first {MOST_RANKS} ranks)" if ranks > MOST_RANKS else ""
     grid = f"display:grid;gap:3px;grid-template-columns:repeat({columns},max-content)"
     return f'<div style="{_FONT}">{escape(caption)}<div style="{grid}">{"".join(cells)}</div></div>'
+
+
+def _part(layout: Layout, shape: Sequence[Any] | None, rank: int) -> str:
+    if shape is not None and all(isinstance(size, int) for size in shape):
+        return f"[{', '.join(f'{span.start}:{span.stop}' for span in layout.block(shape, rank))}]"
+    place = coordinates(layout.mesh, rank)
+    cuts = [(dim, axis) for dim, axis in enumerate(layout.dims_mapping) if 0 <= axis < len(place)]
+    return "<br>".join(f"dim {dim}: part {place[axis] + 1} of {layout.mesh[axis]}" for dim, axis in cuts) or "whole"
 
 
 class Box(NamedTuple):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import reprlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from anyshape_kernels import errors
 from anyshape_kernels.errors import AnyshapeError
@@ -67,7 +69,12 @@ def from_reply(status: int, body: bytes) -> AnyshapeError:
     return error
 
 
-def from_inference(cause: AnyshapeError) -> Invalid:
-    error = Invalid(cause.detail, op=cause.op, field=cause.field)
-    error.code = cause.code
-    return error
+@contextmanager
+def as_invalid() -> Iterator[None]:
+    """For the checks that the client shares with the server."""
+    try:
+        yield
+    except AnyshapeError as cause:
+        error = Invalid(cause.detail, op=cause.op, field=cause.field)
+        error.code = cause.code
+        raise error from None

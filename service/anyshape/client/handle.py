@@ -208,6 +208,8 @@ class Resident(Handle):
     def __init__(self, spec: Spec, client: Client, name: str):
         super().__init__(spec, client)
         self.name = name
+        # The JSON that the spec was read from. A loop that updates many tensors need not read it again.
+        self._fields: Mapping[str, Any] = {}
 
     @property
     def spec(self) -> Spec:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from anyshape.client.errors import from_inference
+from anyshape.client.errors import as_invalid
 from anyshape.client.specs import Spec, as_dim
 from anyshape_kernels import tensor
 from anyshape_kernels.dims import Sizes
-from anyshape_kernels.errors import AnyshapeError
 from anyshape_kernels.program import Program
 from anyshape_kernels.runtime.recent import Recent
 from anyshape_kernels.untyped import NON_FINITE
@@ -25,10 +24,8 @@ def infer(op: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> Resul
     # Unlike a tuple of the same values, the text tells 1, 1.0 and True apart.
     key = repr((op, inputs, attrs))
     if (results := _known.get(key)) is None:
-        try:
+        with as_invalid():
             results = _traced(op, inputs, attrs)
-        except AnyshapeError as error:
-            raise from_inference(error) from None
         _known.put(key, results, 1)
     return results
 
