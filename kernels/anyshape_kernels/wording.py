@@ -12,5 +12,6 @@ brief = _BRIEF.repr
 
 def nearest(name: str, choices: Iterable[str]) -> str:
     """The end of a sentence about a wrong name. Only the first 2,000 choices are looked at."""
-    close = difflib.get_close_matches(name[:80], [choice for choice in islice(choices, 2000) if len(choice) < 200], n=1)
-    return f"; did you mean {brief(close[0])}?" if close else ""
+    folded = {choice.casefold(): choice for choice in islice(choices, 2000) if len(choice) < 200}
+    close = difflib.get_close_matches(name[:80].casefold(), folded, n=1)
+    return f"; did you mean {brief(folded[close[0]])}?" if close else ""

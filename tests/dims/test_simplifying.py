@@ -93,6 +93,15 @@ def test_each_unknown_is_separate_and_is_never_reported():
         assert show([a, n, 3]) == "[-1, N, 3]"
 
 
+def test_expressions_of_many_unknowns_stay_unknown():
+    with Sizes.inferring() as sizes:
+        total = chosen = sizes.unknown()
+        for _ in range(400):
+            total += sizes.unknown()
+            chosen = select(eq(chosen, 1), sizes.unknown(), chosen)
+        assert sizes.describe(total) == sizes.describe(chosen) == -1
+
+
 def test_inference_does_not_guess():
     with Sizes.inferring() as sizes, pytest.raises(InvalidShape, match="whether N == 1"):
         bool(eq(sizes.name("N"), 1))

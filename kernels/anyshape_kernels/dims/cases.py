@@ -49,7 +49,7 @@ def join(kind: str, *conds: Condition) -> Condition:
         return whole
     if NOTHING.refutes(whole):
         return False
-    parts: list[Condition] = sorted(whole.args, key=lambda part: -len(part.text))
+    parts: list[Condition] = [*sorted(whole.args, key=lambda part: -len(part.text))]
     for i, part in enumerate(parts):
         others = _given(junction("and", parts[:i] + parts[i + 1 :]))
         parts[i] = shortest(part, others.reduce(part)) if others else False

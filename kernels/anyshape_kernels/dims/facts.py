@@ -30,6 +30,8 @@ MAX_FACTS = 1024
 MAX_STEPS = 64
 MAX_REVISITS = 16
 MAX_BRANCHES = 24
+MAX_ARMS = 8
+MAX_TEXT = 400
 
 
 class Facts:
@@ -69,7 +71,7 @@ class Facts:
 
     def reduce(self, x: T) -> T:
         """A dimension or a condition that equals `x` wherever the facts hold."""
-        if not isinstance(x, Sym | Cond) or not (self._held or self._solved):
+        if not isinstance(x, Sym | Cond) or not (self._held or self._solved) or len(x.text) > MAX_TEXT:
             return x
         if x not in self._reduced:
             try:
@@ -89,7 +91,7 @@ class Facts:
                     return False
             elif fact.kind == "and":
                 pending += fact.args
-            elif len(self._held) + len(self._solved) < MAX_FACTS:
+            elif len(self._held) + len(self._solved) < MAX_FACTS and _is_tractable(fact):
                 related = [held for held in self._held if not fact.atoms.isdisjoint(held.atoms)]
                 pending += self._learn(fact)
                 for held in related[-MAX_REVISITS:]:
@@ -216,6 +218,10 @@ class Facts:
                 if other and same and isinstance(other.args[1], int) and other.args[1] % atom.args[1] == 0:
                     return held.args[1] % atom.args[1]
         return remainder
+
+
+def _is_tractable(fact: Cond) -> bool:
+    return len(fact.text) <= MAX_TEXT and len(fact.args) <= MAX_ARMS
 
 
 def _solve(form: Sym, bound: int) -> tuple[Atom, Dim] | None:

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from anyshape_kernels.dims import cases, evaluate
-from anyshape_kernels.dims.algebra import add, compare, junction, negate, parts_of, shortest
+from anyshape_kernels.dims.algebra import junction, negate, parts_of, shortest
 from anyshape_kernels.dims.facts import Facts
 from anyshape_kernels.dims.terms import (
     MAX_DEPTH,
@@ -79,7 +79,7 @@ class Sizes:
 
     def spell(self, dim: Sym) -> str:
         """The dimension in a message."""
-        return "-1" if dim.is_unknown else dim.text
+        return "-1" if dim.is_unknown else dim.text if len(dim.text) <= 80 else f"{dim.text[:77]}..."
 
 
 class Inferring(Sizes):
@@ -92,6 +92,7 @@ class Inferring(Sizes):
         # Answers that may get better when more is assumed.
         self._unproved: set[Cond] = set()
         self._selected: dict[tuple[Cond, Dim, Dim], Dim] = {}
+        self._abbreviations: dict[Sym, Sym] = {}
         self._unknowns = 0
 
     def name(self, name: str) -> Sym:
@@ -145,13 +146,26 @@ class Inferring(Sizes):
     def select(self, cond: Cond, a: Dim, b: Dim) -> Dim:
         key = cond, a, b
         if key not in self._selected:
-            self._selected[key] = cases.choose(cond, a, b, self._facts)
+            chosen = cases.choose(cond, a, b, self._facts)
+            # The reply will say -1 whichever way the choice goes, so there is no use in carrying it along.
+            if isinstance(chosen, Sym) and chosen.is_unknown and chosen not in (a, b):
+                chosen = self.abbreviate(chosen)
+            self._selected[key] = chosen
         return self._selected[key]
+
+    def abbreviate(self, dim: Sym) -> Sym:
+        if not dim.is_unknown:
+            raise too_long()
+        if dim not in self._abbreviations:
+            self._abbreviations[dim] = self.unknown()
+        return self._abbreviations[dim]
 
     def describe(self, dim: Dim) -> int | str:
         """The dimension in a reply: as short as the constraints allow, or -1 if it depends on a -1."""
         forms = [x for x in (dim, self._facts.reduce(dim)) if not (isinstance(x, Sym) and x.is_unknown)]
         best = shortest(*forms) if forms else -1
+        if isinstance(best, int) and best > MAX_SIZE:
+            raise evaluate.overflow()
         return best.text if isinstance(best, Sym) else best
 
     @property

@@ -6,7 +6,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from anyshape_kernels.dims import Dim, Inferring, all_of, eq, parse, require, show
+from anyshape_kernels.dims import MAX_SIZE, Dim, Inferring, all_of, eq, parse, require, show
 from anyshape_kernels.errors import AnyshapeError, Invalid, InvalidShape
 from anyshape_kernels.program import Declaration
 from anyshape_kernels.tensor import Shape, Spec
@@ -19,11 +19,13 @@ def blaming_input(name: str) -> Iterator[None]:
     try:
         yield
     except AnyshapeError as error:
-        raise type(error)(f"input {name!r}: {error.detail}", field=name) from None
+        raise type(error)(f"input {name!r}: {error.detail}", field=f"inputs.{name}") from None
 
 
 def symbolic_shape(shape: Sequence[int | str], names: Mapping[str, Dim], sizes: Inferring) -> Shape:
     dims = tuple(parse(d).evaluate(names) if isinstance(d, str) else sizes.unknown() if d == -1 else d for d in shape)
+    if any(isinstance(dim, int) and abs(dim) > MAX_SIZE for dim in dims):
+        raise InvalidShape("one of its dimensions does not fit in 64 bits")
     require(all_of(*(dim >= 0 for dim in dims)), lambda: f"its shape {show(dims)} has a negative dimension")
     return dims
 
@@ -65,7 +67,7 @@ class DimensionNames:
     def check(self) -> None:
         for name in self._missing:
             advice = nearest(name, (other for other in self._inputs if other not in self._declared))
-            raise Invalid(f"the graph declares the input {name!r}, which was not given{advice}", field=name)
+            raise Invalid(f"the graph declares the input {name!r}, which was not given{advice}", field=f"inputs.{name}")
         self._solve()
         for name in self._declared:
             if name in self._inputs:

@@ -61,15 +61,15 @@ class Grads:
 
     def apply(self, call: Call, operands: Mapping[str, Any], scope: Scope) -> dict[str, Result]:
         for name in call.attrs:
-            raise Invalid(f"there is no attribute {brief(name)}; it takes none", field=name[:64])
+            raise Invalid(f"there is no attribute {brief(name)}; it takes none", field=f"attrs.{name}")
         for name in operands.keys() - INPUTS:
-            raise Invalid(f"there is no input {brief(name)}{nearest(name, INPUTS)}", field=name[:64])
+            raise Invalid(f"there is no input {brief(name)}{nearest(name, INPUTS)}", field=f"inputs.{name}")
         for name in INPUTS:
             if name not in operands:
-                raise Invalid(f"the input {name} is missing", field=name)
+                raise Invalid(f"the input {name} is missing", field=f"inputs.{name}")
         of = self._float(operands["of"], "of")
         if of.shape:
-            raise InvalidShape(f"of must be 0-d, but has the shape {show(of.shape)}; take its sum or mean", field="of")
+            raise InvalidShape(f"of must be 0-d, but has the shape {show(of.shape)}", field="inputs.of")
         listed = isinstance(operands["wrt"], list)
         wrt = [self._float(item, "wrt") for item in (operands["wrt"] if listed else [operands["wrt"]])]
 
@@ -86,8 +86,10 @@ class Grads:
         if isinstance(operand, Weak) and operand in self._uses:
             operand, *others = list(self._uses[operand].values()) or [operand.typed("float32")]
             if others:
-                raise Invalid(f"{name} names an input that is used as several dtypes; give it one", field=name)
+                raise Invalid(
+                    f"{name} names an input that is used as several dtypes; give it one", field=f"inputs.{name}"
+                )
         if isinstance(operand, Value) and operand.dtype in FLOATS:
             return operand
         found = operand.dtype if isinstance(operand, Value) else "a list" if isinstance(operand, list) else "bare data"
-        raise Invalid(f"{name} must be a float tensor, but is {found}", field=name)
+        raise Invalid(f"{name} must be a float tensor, but is {found}", field=f"inputs.{name}")
