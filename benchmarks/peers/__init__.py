@@ -1,0 +1,66 @@
+"""The libraries that we are timed against. Each is a module with the same few names; see `pytorch`."""
+
+import ctypes
+import functools
+import gc
+import logging
+import os
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from tests.ops.case import Case, flatten, is_float, map_items
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+
+
+@functools.cache
+def load(threads: int) -> dict[str, ModuleType]:
+    # Left alone, malloc unmaps each large result and faults the next one in, and we would win on that alone.
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "mallopt"):
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+    # Intel's OpenMP would spin for 200 ms after each batch. 5 ms outlasts any gap within one.
+    os.environ |= {"OMP_NUM_THREADS": str(threads), "KMP_BLOCKTIME": "5"}
+    from benchmarks.peers import paddlepaddle, pytorch
+
+    # Paddle turns every library's log on.
+    logging.getLogger().setLevel(logging.WARNING)
+    # Or each full collection would walk the peers' objects too, in whoever's batch it fell.
+    gc.freeze()
+    for peer in (pytorch, paddlepaddle):
+        peer.set_threads(threads)
+    return {"PyTorch": pytorch, "Paddle": paddlepaddle}
+
+
+def as_list(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, list | tuple) else [results]
+
+
+def bind(peer: ModuleType, case: Case, cotangents: dict[str, np.ndarray] | None) -> Callable[[], Any] | None:
+    """The peer's call of the op, or of its gradient when there are cotangents. None if it has no such op."""
+    if case.op not in peer.OPS:
+        return None
+    if cotangents and (gradient := case.gradient(cotangents)).op in peer.OPS:
+        return bind(peer, gradient, None)
+
+    def convert(x: Any) -> Any:
+        return peer.tensor(x, traced=bool(cotangents) and is_float(x)) if isinstance(x, np.ndarray) else x
+
+    inputs = map_items(convert, case.inputs)
+    call = forward = functools.partial(peer.OPS[case.op], **inputs, **case.attrs)
+    if cotangents:
+        leaves = [flatten(inputs)[name] for name, x in case.arrays.items() if is_float(x)]
+        seeds = [peer.tensor(x, traced=False) for x in cotangents.values()]
+        call = lambda: peer.gradients(as_list(forward())[: len(seeds)], leaves, seeds)  # noqa: E731
+    # We return row-major data, so a strided view is not yet the result.
+    if all(result.is_contiguous() for result in as_list(call())):
+        return call
+    return lambda: [result.contiguous() for result in as_list(call())]
+
+
+def results(call: Callable[[], Any]) -> list[np.ndarray]:
+    return [np.array(result.detach().numpy()) for result in as_list(call())]

@@ -1,0 +1,35 @@
+"""Each op in Paddle, whose names and arguments are mostly ours."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import paddle
+import paddle.nn.functional as F
+
+from tests.ops.table import ROWS
+
+set_threads = paddle.base.core.set_num_threads
+gradients = paddle.grad
+
+NO_KERNEL = {"rms_norm"}
+
+
+def tensor(array: np.ndarray, traced: bool) -> paddle.Tensor:
+    return paddle.to_tensor(array, stop_gradient=not traced)
+
+
+OPS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(home, name) for home in (F, paddle) for name in ROWS.keys() - NO_KERNEL if hasattr(home, name)},
+    "stop_gradient": lambda x: x.detach(),
+    "max": paddle.amax,
+    "min": paddle.amin,
+    "softmax": F.softmax,
+    "log_softmax": F.log_softmax,
+    "uniform": lambda shape, seed, dtype: paddle.uniform(shape),
+    "normal": lambda shape, seed, dtype: paddle.randn(shape),
+    "slice": lambda x, **attrs: paddle.slice(x, **attrs),
+    "take_along_axis": lambda x, indices, axis: paddle.take_along_axis(x, indices, axis, broadcast=False),
+    "put_along_axis": lambda x, **others: paddle.put_along_axis(x, **others, broadcast=False),
+    "cross_entropy": lambda x, label: F.cross_entropy(x, label),
+}

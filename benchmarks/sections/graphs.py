@@ -1,0 +1,53 @@
+import itertools
+from dataclasses import replace
+
+import numpy as np
+
+from anyshape_kernels.program import Call, Program
+from anyshape_kernels.tensor import Tensor
+from anyshape_kernels.tracing import Described, infer
+from benchmarks.bench import Bench
+from benchmarks.report import duration, table
+from tests.ops.judge import assert_close
+from tests.ops.table import ROWS
+
+TITLE = "Long graphs"
+ORDER = 40
+LENGTHS = (2_000, 20_000)
+METHOD = """\
+A chain of `add`, `tanh`, `multiply` and `softmax` in turn, on 8x128 float32, in process and with its kernels already
+compiled. Time that is linear in the nodes grows 10 times."""
+LINKS = [("add", {"y": "n0"}), ("tanh", {}), ("multiply", {"y": 3.0}), ("softmax", {})]
+
+
+def chain(length: int) -> Program:
+    links = zip(range(length), itertools.cycle(LINKS))
+    return Program(tuple(Call(f"n{k + 1}", op, {"x": f"n{k}", **more}, {}) for k, (op, more) in links), (f"n{length}",))
+
+
+def reference(program: Program, x: np.ndarray) -> np.ndarray:
+    values = {"n0": x.astype(np.float64)}
+    for call in program.calls:
+        operands = {name: values.get(source, source) for name, source in call.inputs.items()}
+        values[call.name] = ROWS[call.op].reference(**operands)
+    return values[program.outputs[0]]
+
+
+def measure_chain(bench: Bench, length: int) -> dict[str, float]:
+    program, x = chain(length), bench.rng("chain").normal(size=(8, 128)).astype(np.float32)
+    inputs = {"n0": Tensor.from_numpy(x)}
+    (out,) = bench.engine.execute(program, inputs).values()
+    assert_close(out.numpy(), reference(program, x))
+    warm = bench.race({"Later `execute`": lambda: bench.engine.execute(program, inputs)})
+    # Plans are cached by the program's identity, so a copy is planned anew.
+    fresh = {
+        "`infer`": lambda: infer(program, {"n0": Described("float32", ("B", 128))}),
+        "First `execute`": lambda: bench.engine.execute(replace(program), inputs),
+    }
+    return bench.race(fresh, rounds=1) | warm
+
+
+def measure(bench: Bench) -> str:
+    short, long = (measure_chain(bench, length) for length in LENGTHS)
+    rows = [[name, duration(short[name]), duration(long[name]), f"{long[name] / short[name]:.1f}x"] for name in short]
+    return f"{METHOD}\n\n" + table(["Call", *(f"{length:,} nodes" for length in LENGTHS), "Growth"], rows)
