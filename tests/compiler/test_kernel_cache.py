@@ -1,5 +1,6 @@
 import os
 import resource
+import shutil
 import stat
 import subprocess
 import sys
@@ -42,3 +43,12 @@ def test_a_full_disk_costs_only_time(tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
 
     assert answer_and_hits(start(tmp_path, preexec_fn=allow_only_tiny_files)) == (42, 0)
+
+
+def test_an_entry_that_cannot_be_written_costs_only_time(tmp_path):
+    answer_and_hits(start(tmp_path))
+    # Permissions do not bind root, but no one can make a folder where a file is.
+    (folder,) = tmp_path.rglob("__pycache__")
+    shutil.rmtree(folder)
+    folder.touch()
+    assert answer_and_hits(start(tmp_path, env=os.environ | {"XDG_CACHE_HOME": str(folder)})) == (42, 0)

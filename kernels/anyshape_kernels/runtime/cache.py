@@ -17,6 +17,8 @@ from importlib.metadata import version
 from pathlib import Path
 from types import ModuleType
 
+from numba.core.registry import cpu_target
+
 from anyshape_kernels.errors import TooLarge
 
 # Numba never unloads machine code, so the count is what bounds its memory.
@@ -56,7 +58,13 @@ def library_text(files: tuple[Path, ...]) -> str:
         if (file := pending.pop()) not in texts:
             texts[file] = file.read_text()
             pending += imported_files(texts[file])
-    return hashlib.sha256("".join([version("numba"), *sorted(texts.values())]).encode()).hexdigest()
+    return hashlib.sha256("".join([compiler(), *sorted(texts.values())]).encode()).hexdigest()
+
+
+@functools.cache
+def compiler() -> str:
+    """Numba would number the code for several CPUs within one entry, where two hosts could take the same number."""
+    return f"{version('numba')} {sys.implementation.cache_tag} {cpu_target.target_context.codegen().magic_tuple()}"
 
 
 class KernelCache:
@@ -108,8 +116,10 @@ class KernelCache:
 
     def _verify(self, path: Path, source: str) -> None:
         """Numba would run damaged machine code, so an entry that does not match its seal is compiled anew."""
+        # Where it cannot write, Numba refuses even to load, and not with an OSError.
+        (path.parent / "__pycache__").mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent / "__pycache__").close()
         if not path.exists() or path.read_bytes() != source.encode():
-            path.parent.mkdir(exist_ok=True)
             self._replace(path, source.encode())
         if self.read(f"{path.parent.name}/seal") != digest(compiled := compiled_files(path)):
             for file in compiled:
