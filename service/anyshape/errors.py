@@ -25,6 +25,10 @@ class UnknownTensor(NotFound):
     code = "unknown_tensor"
 
 
+class LostTensor(UnknownTensor):
+    code = "lost_tensor"
+
+
 class UnknownGraph(NotFound):
     code = "unknown_graph"
 
@@ -51,6 +55,12 @@ class TooSlow(TooLarge):
 
 class NotReady(Busy):
     code = "not_ready"
+
+
+class WorkerLost(AnyshapeError):
+    """Not a kind of Busy, for which the server would wait and try again by itself."""
+
+    code = "worker_lost"
 
 
 class StoreFull(AnyshapeError):

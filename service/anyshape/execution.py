@@ -8,10 +8,13 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from anyshape.budget import Budget
+from anyshape.cluster.cluster import Cluster
+from anyshape.cluster.job import ShardedJob
+from anyshape.cluster.sharded import Placed
 from anyshape.errors import TooSlow
 from anyshape.requests import Request
 from anyshape.residents import Residents, with_data
-from anyshape.store import Turn
+from anyshape.store import Resident, Turn
 from anyshape.uploads import Uploads
 from anyshape.wire import replies
 from anyshape.wire.body import Body
@@ -28,6 +31,8 @@ from anyshape_kernels.wording import brief, nearest
 # A value of the stop flag, which a caller's leaving sets to 1.
 _OUT_OF_TIME = 2
 
+AnyJob = Job | ShardedJob
+
 
 class Executor:
     def __init__(
@@ -37,10 +42,12 @@ class Executor:
         workers: Workers,
         uploads: Uploads,
         residents: Residents,
+        cluster: Cluster,
         run_seconds: float,
     ):
         self._engine, self._budget, self._workers, self._uploads = engine, budget, workers, uploads
         self._residents, self._store, self._run_seconds = residents, residents.store, run_seconds
+        self._cluster = cluster
 
     async def execute_binary(self, caller: Caller, body: Body) -> list[Piece]:
         binary = await self._uploads.binary_request(caller, body)
@@ -89,7 +96,7 @@ class Executor:
             specs = flatten(job.outputs)
             if refs.keys() <= specs.keys():
                 _check_distinct(refs)
-                turn.make_room({name: nbytes_of(specs[output]) for output, name in refs.items()})
+                turn.make_room({name: _bytes_to_keep(specs[output]) for output, name in refs.items()})
                 donated = self._donate(turn, request, job)
                 outputs = await self._run(caller, request, job, inputs, refs, donated, form)
                 await self._commit(caller, turn, outputs, refs, overwritten=bool(donated))
@@ -104,7 +111,7 @@ class Executor:
         # The reply may share memory with what is stored, which the next writer must then leave alone.
         self._store.protect(caller, _sent(outputs, refs).values())
         flat = flatten(outputs)
-        stored = {name: with_data(flat[output], name) for output, name in refs.items()}
+        stored: Mapping[str, Resident] = {name: with_data(flat[output], name) for output, name in refs.items()}
         try:
             stored = await self._residents.fit_to_keep(caller, stored)
         except AnyshapeError:
@@ -112,7 +119,7 @@ class Executor:
                 raise
         turn.put(stored)
 
-    def _donate(self, turn: Turn, request: Request, job: Job) -> Collection[str]:
+    def _donate(self, turn: Turn, request: Request, job: AnyJob) -> Collection[str]:
         """The inputs that the job may overwrite."""
         # An uninitialised output, or a move to another device, could still fail the request after the overwrite.
         if not job.in_place or request.device not in (None, self._engine.device) or request.bindings.has_uninitialised:
@@ -127,7 +134,9 @@ class Executor:
         inputs.update(attached)
         return inputs
 
-    async def _job(self, caller: Caller, request: Request, inputs: dict[str, Any], store: Mapping[str, str]) -> Job:
+    async def _job(self, caller: Caller, request: Request, inputs: dict[str, Any], store: Mapping[str, str]) -> AnyJob:
+        if self._cluster.is_needed(request, inputs):
+            return await self._cluster.job(caller, request, inputs, store)
         updates = None
         if store:
             readers = {name: key for key, name in request.bindings.refs.items()}
@@ -141,7 +150,7 @@ class Executor:
         self,
         caller: Caller,
         request: Request,
-        job: Job,
+        job: AnyJob,
         inputs: dict[str, Any],
         refs: Mapping[str, str],
         donated: Collection[str],
@@ -161,7 +170,7 @@ class Executor:
         await self._budget.reserve(caller, sum(replies.text_bytes(tensor, form) for tensor in tensors))
 
     async def _launch(
-        self, caller: Caller, job: Job, inputs: dict[str, Any], donated: Collection[str], to_keep: bool
+        self, caller: Caller, job: AnyJob, inputs: dict[str, Any], donated: Collection[str], to_keep: bool
     ) -> Outputs:
         def run() -> Outputs:
             caller.check()
@@ -184,6 +193,10 @@ class Executor:
 
         nbytes = job.nbytes - sum(inputs[name].nbytes for name in donated)
         return await self._budget.retry(caller, nbytes, attempt, to_keep=to_keep)
+
+
+def _bytes_to_keep(spec: Spec) -> int:
+    return spec.nbytes if type(spec) is Placed else nbytes_of(spec)
 
 
 def _sent(outputs: Outputs, refs: Collection[str]) -> dict[str, Tensor]:

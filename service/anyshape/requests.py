@@ -66,6 +66,8 @@ class Requests:
             found = [name for name in ("op", "graph", "graph_id") if getattr(given, name) is not None]
             raise Invalid(f"a request has exactly one of op, graph and graph_id, not {' and '.join(found) or 'none'}")
         inputs = {name: value for name, value in (given.inputs or {}).items() if value is not None}
+        if attached and inputs:
+            inputs = _without_attached_layouts(inputs, attached, bindings)
         if given.op is not None:
             try:
                 return Request(self._op(given.op, inputs, given.attrs or {}, bindings, attached), bindings, None)
@@ -87,6 +89,7 @@ class Requests:
         bindings.given |= graph.bindings.given
         bindings.refs |= graph.bindings.refs
         bindings.expected |= graph.bindings.expected
+        bindings.layouts |= graph.bindings.layouts
         return Request(graph.program, bindings, graph)
 
     def _op(
@@ -118,6 +121,24 @@ class Requests:
             program = Program.of_op(op, _grouped(flat), attrs)
             self._programs.put(key, program, 1000 + len(key))
         return program
+
+
+def _without_attached_layouts(inputs: dict[str, Any], attached: Collection[str], bindings: Bindings) -> dict[str, Any]:
+    """A safetensors header has no place for a layout, so the JSON gives it, as `{"dist": ...}` under the same name."""
+    others = {}
+    for name, value in inputs.items():
+        items = items_of(value, f"inputs.{name}") if f"{name}.0" in attached else None
+        parts = {f"{name}.{index}": item for index, item in enumerate(items)} if items else {name: value}
+        if all(key in attached and _only_describes(part) for key, part in parts.items()):
+            for key, part in parts.items():
+                bindings.describe(key, part, f"inputs.{key}")
+        else:
+            others[name] = value
+    return others
+
+
+def _only_describes(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() <= {"dist", "dtype", "shape"}
 
 
 def _check_once(name: str, repeated: bool) -> None:

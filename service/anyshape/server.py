@@ -19,6 +19,8 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from anyshape.api.app import create_app
 from anyshape.api.guard import Guard
+from anyshape.cluster.launcher import launcher_for
+from anyshape.cluster.supervisor import Supervisor
 from anyshape.limits import Limits
 from anyshape.monitoring import RequestLog
 from anyshape.service import VERSION, Service
@@ -64,7 +66,9 @@ def serve(options: argparse.Namespace) -> None:
     host, port = listener.getsockname()[:2]
     guard = guard_for(host, options.token)
 
-    service = Service(Engine(options.device, options.threads, options.memory, options.cache_dir), limits)
+    engine = Engine(options.device, options.threads, options.memory, options.cache_dir)
+    pool = engine.host_pool
+    service = Service(engine, limits, Supervisor(launcher_for(options, pool.limit), pool) if options.cluster else None)
     for path in options.load:
         asyncio.run(load(service, path))
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 from dataclasses import asdict
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -10,42 +12,58 @@ import orjson
 
 from anyshape import limits
 from anyshape.budget import Budget
+from anyshape.cluster import cluster
+from anyshape.cluster.supervisor import Supervisor
 from anyshape.execution import Executor
 from anyshape.graphs import Graphs
 from anyshape.monitoring import Metrics
+from anyshape.names import check_name
 from anyshape.requests import Request, Requests
-from anyshape.residents import Residents
+from anyshape.residents import THE_TENSOR, Residents, describe, one_tensor
 from anyshape.store import Store
 from anyshape.uploads import Uploads
 from anyshape.wire import replies
+from anyshape.wire.body import Body
 from anyshape.workers import Caller, Workers
 from anyshape_kernels import tracing
 from anyshape_kernels.dims.terms import MAX_DEPTH, MAX_LENGTH
+from anyshape_kernels.program import Program
 from anyshape_kernels.runtime import cache
 from anyshape_kernels.runtime.engine import PLAN_LIMIT, Engine
+from anyshape_kernels.sharding.layout import MAX_AXES, MAX_RANKS
 from anyshape_kernels.untyped import Untyped
 
 VERSION = version("anyshape")
+_ASSIGN = Program.of_op("assign", {"x": THE_TENSOR}, {})
 
 
 class Service:
-    def __init__(self, engine: Engine, settings: limits.Limits):
-        self.engine, self.limits = engine, settings
+    def __init__(self, engine: Engine, settings: limits.Limits, supervisor: Supervisor | None = None):
+        self.engine, self.limits, self._supervisor = engine, settings, supervisor
         self.ready = False
         self.metrics = Metrics()
         self.workers = workers = Workers()
         self.store = Store(engine.pool.limit)
         self.graphs = Graphs(engine.host_pool)
         self.requests = Requests(self.graphs)
-        budget = Budget(engine.host_pool, settings.wait_seconds, self._resident_on_host, self.graphs.free)
+        budget = Budget(engine.host_pool, settings.wait_seconds, self._resident_on_host, self._relieve)
         self.uploads = Uploads(budget, workers, self.requests, settings.json_bytes)
         self.residents = Residents(engine, self.store, budget, workers, self.uploads)
-        self.executor = Executor(engine, budget, workers, self.uploads, self.residents, settings.run_seconds)
+        self.cluster = cluster.Cluster(engine, self.store, workers, supervisor)
+        self.executor = Executor(
+            engine, budget, workers, self.uploads, self.residents, self.cluster, settings.run_seconds
+        )
 
     def _resident_on_host(self) -> int:
         return self.store.nbytes if self.engine.device == "cpu" else 0
 
+    def _relieve(self, nbytes: int) -> None:
+        self.graphs.free(nbytes)
+        self.store.drop_copies()
+
     async def warm_up(self) -> None:
+        if self._supervisor:
+            self._supervisor.on_loss = partial(asyncio.get_running_loop().call_soon_threadsafe, self.store.drop_lost)
         await self.workers.compile(Caller(), self.engine.warm_up)
         self.ready = True
 
@@ -57,16 +75,30 @@ class Service:
         self.store.release(caller)
 
     def close(self) -> None:
+        if self._supervisor:
+            self._supervisor.close()
         self.workers.close()
         self.engine.close()
 
+    async def put(self, caller: Caller, name: str, body: Body) -> bytes:
+        check_name(name, "name")
+        bindings = await self.uploads.json(caller, body, one_tensor)
+        if not bindings.layouts:
+            return orjson.dumps(describe(await self.residents.put(caller, name, bindings))[name])
+        reply = await self.executor.execute(caller, Request(_ASSIGN, bindings, None, store={"out": name}), {}, "data")
+        return orjson.dumps(orjson.loads(b"".join(reply))["outputs"]["out"])
+
     async def infer(self, caller: Caller, request: Request) -> bytes:
+        tensors = self._inputs(request)
+        sharded = self.cluster.is_needed(request, tensors)
         inputs = {
             name: given if isinstance(given, Untyped) else tracing.Described(given.dtype, given.shape)
-            for name, given in self._inputs(request).items()
+            for name, given in tensors.items()
         }
 
         def answer() -> bytes:
+            if sharded:
+                return orjson.dumps(cluster.infer(request, tensors, inputs) | request.echo)
             found = tracing.infer(request.program, inputs)
             reply = {"outputs": replies.describe(found.outputs), "constraints": found.constraints, **request.echo}
             if request.graph:
@@ -77,9 +109,14 @@ class Service:
 
     async def explain(self, caller: Caller, request: Request) -> bytes:
         inputs = self._inputs(request)
-        return await self.workers.trace(
-            caller, lambda: orjson.dumps(self.engine.explain(request.program, inputs, request.device) | request.echo)
-        )
+        sharded = self.cluster.is_needed(request, inputs)
+
+        def answer() -> dict[str, Any]:
+            if sharded:
+                return self.cluster.explain(request, inputs)
+            return self.engine.explain(request.program, inputs, request.device) | {"collectives": []}
+
+        return await self.workers.trace(caller, lambda: orjson.dumps(answer() | request.echo))
 
     def _inputs(self, request: Request) -> dict[str, Any]:
         return request.bindings.with_residents(self.store.look_up(request.bindings.refs))
@@ -97,6 +134,8 @@ class Service:
             "nodes": tracing.MAX_NODES,
             "expression_chars": MAX_LENGTH,
             "expression_depth": MAX_DEPTH,
+            "mesh_axes": MAX_AXES,
+            "mesh_ranks": MAX_RANKS,
             "name_chars": limits.NAME_CHARS,
             "request_tensors": limits.REQUEST_TENSORS,
             "resident_tensors": limits.RESIDENT_TENSORS,
@@ -112,5 +151,5 @@ class Service:
             "devices": self.engine.describe()["devices"],
             "limits": stated,
             "memory": self.memory(),
-            "workers": [],
+            "workers": self._supervisor.workers() if self._supervisor else [],
         }

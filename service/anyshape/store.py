@@ -8,17 +8,32 @@ from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from contextlib import asynccontextmanager
 
 from anyshape import limits
-from anyshape.errors import StoreFull, UnknownTensor
+from anyshape.cluster.sharded import Copy, Sharded
+from anyshape.errors import LostTensor, StoreFull, UnknownTensor
 from anyshape.workers import Caller
 from anyshape_kernels.errors import TooLarge
+from anyshape_kernels.runtime.engine import Engine
 from anyshape_kernels.runtime.memory import Block, size_class
 from anyshape_kernels.tensor import Tensor
 from anyshape_kernels.wording import brief, nearest
 
+Resident = Tensor | Sharded
 
-def stands_alone(tensor: Tensor) -> bool:
+
+def stands_alone(tensor: Resident) -> bool:
     """Whether keeping this tensor keeps nothing more than its own bytes, counted by the budget."""
     return isinstance(tensor.owner, Block) and tensor.owner.nbytes <= size_class(tensor.nbytes)
+
+
+def own_copy(engine: Engine, tensor: Tensor) -> Tensor:
+    """A copy that stands alone, on the default device."""
+    on_host = engine.move(tensor, "cpu")
+    if engine.device != "cpu":
+        return engine.move(on_host, engine.device)
+    block = engine.host_pool.take(tensor.nbytes)
+    copy = Tensor(tensor.dtype, tensor.shape, block.address, block)
+    copy.raw()[:] = on_host.raw()
+    return copy
 
 
 class Store:
@@ -27,24 +42,30 @@ class Store:
         # A full store still leaves room to run small requests.
         self.capacity = budget - min(budget // 16, 256 << 20)
         self.nbytes = 0
-        self.tensors: dict[str, Tensor] = {}
+        self.tensors: dict[str, Resident] = {}
+        self.sharded = 0  # how many of them are in pieces
+        self.copies: dict[str, Copy] = {}
+        self.lost: dict[str, None] = {}  # names, the oldest first
         self._promised = 0
         # Names share a block after an `assign` or a `reshape`. Blocks are known by their id.
         self._names_per_block: Counter[int] = Counter()
         self._last_writer: dict[str, asyncio.Future[None]] = {}
         self._overwriter: dict[str, asyncio.Future[None]] = {}
-        self._seen_by: dict[Caller, list[Tensor]] = {}
+        self._seen_by: dict[Caller, list[Resident]] = {}
 
-    def look_up(self, refs: Mapping[str, str]) -> dict[str, Tensor]:
+    def look_up(self, refs: Mapping[str, str]) -> dict[str, Resident]:
         """The tensor that each ref names, good for its dtype and shape alone."""
         tensors = self.tensors
         try:
             return {key: tensors[name] for key, name in refs.items()}
         except KeyError as missing:
-            name = missing.args[0]
+            if (name := missing.args[0]) in self.lost:
+                raise LostTensor(
+                    f"the tensor {brief(name)} was lost with the cluster's ranks: store it again"
+                ) from None
             raise UnknownTensor(f"no resident tensor is named {brief(name)}{nearest(name, tensors)}") from None
 
-    async def read(self, caller: Caller, refs: Mapping[str, str]) -> dict[str, Tensor]:
+    async def read(self, caller: Caller, refs: Mapping[str, str]) -> dict[str, Resident]:
         """The tensors as of one moment. Their data stays as it is until `release`."""
         while self._overwriter and (busy := self._overwriter.keys() & refs.values()):
             caller.watch()
@@ -53,11 +74,35 @@ class Store:
         self.protect(caller, found.values())
         return found
 
-    def protect(self, caller: Caller, tensors: Iterable[Tensor]) -> None:
+    def protect(self, caller: Caller, tensors: Iterable[Resident]) -> None:
         self._seen_by.setdefault(caller, []).extend(tensors)
 
     def release(self, caller: Caller) -> None:
         self._seen_by.pop(caller, None)
+
+    def drop_lost(self) -> None:
+        """Frees the names and the budget of tensors whose ranks have gone. This alone takes no turn."""
+        self.drop_copies()
+        for name in [name for name, each in self.tensors.items() if isinstance(each, Sharded) and each.owner.lost]:
+            self._remove(name)
+            self.lost[name] = None
+        self.lost = dict.fromkeys(list(self.lost)[-limits.RESIDENT_TENSORS :])
+
+    def drop_copies(self, sparing: Iterable[Copy] = ()) -> bool:
+        """Whether the ranks had any other copies of unsharded tensors. Any thread may call this."""
+        spared = set(map(id, sparing))
+        others = [copy for copy in list(self.copies.values()) if copy.sharded and id(copy) not in spared]
+        for copy in others:
+            copy.sharded = None
+        return bool(others)
+
+    def _remove(self, name: str) -> None:
+        tensor = self.tensors.pop(name)
+        self.nbytes -= size_class(tensor.nbytes)
+        self.sharded -= type(tensor) is Sharded
+        self.copies.pop(name, None)
+        if others := self._names_per_block.pop(id(tensor.owner)) - 1:
+            self._names_per_block[id(tensor.owner)] = others
 
     @asynccontextmanager
     async def turn(self, caller: Caller, names: Collection[str]) -> AsyncIterator[Turn]:
@@ -129,18 +174,17 @@ class Turn:
                 store._overwriter[name] = self.over
         return private
 
-    def put(self, tensors: Mapping[str, Tensor]) -> None:
+    def put(self, tensors: Mapping[str, Resident]) -> None:
         store = self._store
         for name, tensor in tensors.items():
-            if name in store.tensors:
-                self.delete(name)
+            self.delete(name)
             store.tensors[name] = tensor
+            store.sharded += type(tensor) is Sharded
             store.nbytes += size_class(tensor.nbytes)
             store._names_per_block[id(tensor.owner)] += 1
 
     def delete(self, name: str) -> None:
-        store = self._store
-        tensor = store.tensors.pop(name)
-        store.nbytes -= size_class(tensor.nbytes)
-        if others := store._names_per_block.pop(id(tensor.owner)) - 1:
-            store._names_per_block[id(tensor.owner)] = others
+        if name in self._store.tensors:
+            self._store._remove(name)
+        else:
+            self._store.lost.pop(name, None)

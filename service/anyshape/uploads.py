@@ -14,13 +14,14 @@ from anyshape.names import check_name
 from anyshape.requests import Request, Requests
 from anyshape.wire import json_text
 from anyshape.wire.body import Body
-from anyshape.wire.json_tensors import check_shape, normalise_bools
+from anyshape.wire.json_tensors import check_as_said, check_shape, normalise_bools
 from anyshape.wire.safetensors import PREFIX_BYTES, Header, header_length, parse_header
 from anyshape.workers import Caller, Workers
 from anyshape_kernels.errors import TooLarge
 from anyshape_kernels.runtime.memory import ALIGNMENT, Block, size_class
 from anyshape_kernels.runtime.recent import Recent
 from anyshape_kernels.tensor import Tensor
+from anyshape_kernels.wording import brief
 
 T = TypeVar("T")
 
@@ -126,7 +127,10 @@ class Uploads:
         for name, entry in header.entries.items():
             offsets[name] = end
             end += entry.nbytes + -entry.nbytes % ALIGNMENT
-        return BinaryRequest(self._requests.to_execute(fields, header.entries), header, offsets, end)
+        request = self._requests.to_execute(fields, header.entries)
+        for name, said in request.bindings.attached.items():
+            check_as_said(f"the file's tensor {brief(name)}", header.entries[name], said, name)
+        return BinaryRequest(request, header, offsets, end)
 
     def _check_json_size(self, nbytes: int) -> None:
         if nbytes > self._json_bytes:

@@ -15,6 +15,7 @@ T = TypeVar("T")
 # A cost is about the bytes that a kernel would move in the same time.
 INLINE_COST = 200_000  # below this, the hop to a thread takes longer than the work
 SHORT_COST = 32 << 20
+ON_RANKS = 1 << 70  # stands for work on the ranks of a mesh, which take one request at a time
 
 
 class Caller:
@@ -37,6 +38,7 @@ class Workers:
     def __init__(self) -> None:
         self._short = ThreadPoolExecutor(4, "short")
         self._long = ThreadPoolExecutor(8, "long")
+        self._ranks = ThreadPoolExecutor(1, "ranks")
         self._tracing = ThreadPoolExecutor(2, "tracing")
         self._compiling = ThreadPoolExecutor(4, "compiling")
 
@@ -45,7 +47,8 @@ class Workers:
         if cost < INLINE_COST:
             return work()
         caller.watch()
-        return await asyncio.get_running_loop().run_in_executor(self._short if cost < SHORT_COST else self._long, work)
+        threads = self._short if cost < SHORT_COST else self._ranks if cost == ON_RANKS else self._long
+        return await asyncio.get_running_loop().run_in_executor(threads, work)
 
     async def trace(self, caller: Caller, work: Callable[[], T]) -> T:
         return await _unless_abandoned(self._tracing, caller, work)
@@ -54,7 +57,7 @@ class Workers:
         return await _unless_abandoned(self._compiling, caller, work)
 
     def close(self) -> None:
-        for threads in (self._short, self._long, self._tracing, self._compiling):
+        for threads in (self._short, self._long, self._ranks, self._tracing, self._compiling):
             threads.shutdown(cancel_futures=True)
 
 

@@ -94,7 +94,7 @@ async def test_infer_is_symbolic(client):
         (op("sum", {"axes": 0}, x=[1.0]), ["axes", "axis"]),
         (op("assign", x="w"), ['{"ref"']),
         (op("assign", x={"dtype": "float", "data": [1]}), ["inputs.x.dtype", "'float'"]),
-        (op("assign", x={"data": [1], "dist": {}}), ["no field 'dist'"]),
+        (op("assign", x={"data": [1], "dist": {}}), ["mesh must be an object"]),
         (op("assign", x={"data": [1], "ref": "w"}), ["both data and ref"]),
         (op("assign", x={"shape": [2]}), ["needs a dtype"]),
         (op("assign", x={"shape": [3], "data": [1, 2]}), ["[3]", "2 values"]),

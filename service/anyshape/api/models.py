@@ -43,6 +43,30 @@ def validate(model: type[M], value: Any, where: str = "") -> M:
     raise Invalid(f"{field}: {fault['msg'].replace('Input should', 'must')}, not {brief(fault['input'])}", field=field)
 
 
+class Mesh(Model):
+    shape: Annotated[list[int], Field(fail_fast=True)]
+    """Ranks fill it in row-major order."""
+
+
+class Dist(Model):
+    """How a tensor lies on a mesh. Along a mesh axis that it does not use, the ranks hold copies."""
+
+    mesh: Mesh
+    dims_mapping: Annotated[list[int], Field(fail_fast=True)]
+    """For each dimension, the mesh axis that cuts it, or -1."""
+    partial: Annotated[list[int], Field(fail_fast=True)] | None = None
+    """The mesh axes along which the tensor is the sum of what the ranks hold."""
+
+
+class Required(Model):
+    """A layout, or `items` for a list input."""
+
+    mesh: Mesh | None = None
+    dims_mapping: list[int] | None = None
+    partial: list[int] | None = None
+    items: list[Dist] | None = None
+
+
 class Tensor(Model):
     """A tensor. With a dtype and a shape but no data it is uninitialised."""
 
@@ -58,6 +82,8 @@ class Tensor(Model):
     """The name of a resident tensor."""
     items: list[SkipValidation[Tensor]] | None = None
     """The tensors of a list input or output."""
+    dist: SkipValidation[Dist | None] = None
+    """Its layout. The shape and the data are always those of the whole tensor."""
 
 
 class TensorSpec(Tensor):
@@ -130,6 +156,10 @@ class InferReply(Model):
     """Python expressions that all hold exactly when `execute` would accept the sizes."""
     values: dict[str, TensorSpec] | None = None
     """For a graph, every node."""
+    required: dict[str, Required] | None = None
+    """If there are layouts: the one that each input must be moved to; in a graph, for its first use."""
+    required_by: dict[str, dict[str, Required]] | None = None
+    """For a graph with layouts, the same for the inputs of each node."""
     graph_id: str | None = None
 
 
@@ -143,15 +173,31 @@ class Kernel(Model):
     source: str
 
 
+class Collective(Model):
+    kind: str
+    """all_gather, all_reduce, reduce_scatter or all_to_all."""
+    mesh_axis: int
+    node: str | None = None
+    dtype: DType
+    shape: list[int]
+    bytes: int
+    """Received, summed over the ranks."""
+
+
 class ExplainReply(Model):
+    """With layouts, the kernels and the memory are those of rank 0."""
+
     kernels: list[Kernel]
     peak_memory: int
     """Bytes of outputs and temporaries."""
+    collectives: list[Collective]
     graph_id: str | None = None
 
 
 class TensorList(Model):
     tensors: dict[str, Tensor]
+    lost: list[str] | None = None
+    """The names of any tensors that were lost with the cluster."""
 
 
 class OpInput(Model):

@@ -33,7 +33,7 @@ _EXAMPLES: dict[Content, Any] = {
     },
     models.Tensor: {"dtype": "float32", "shape": [2, 2], "data": [1, 2, 3, 4]},
 }
-_PARAMETER_EXAMPLES = {"op": "swiglu", "name": "w"}
+_PARAMETER_EXAMPLES = {"op": "swiglu", "name": "w", "rank": 0}
 _PROBLEM = {"description": "A problem", "content": {problems.MEDIA_TYPE: {"schema": ref("Problem")}}}
 
 
@@ -81,7 +81,7 @@ def _operation(route: Route) -> dict[str, Any]:
             "name": name,
             "in": "path",
             "required": True,
-            "schema": {"type": "string"},
+            "schema": schema_of(int if name == "rank" else str),
             "example": _PARAMETER_EXAMPLES[name],
         }
         for name in re.findall(r"{(\w+)", route.path)
@@ -134,7 +134,8 @@ def _as_tensor(value: Any) -> Any:
 def _typed_request(op: Op, options: dict[str, Any]) -> dict[str, Any]:
     fields = {each.name: ref("Tensor") for each in op.inputs}
     for attr in op.attrs:
-        schema, text = schema_of(attr.annotation), f"`{attr.type.text}`"
+        schema = ref("Dist") if attr.type.text == "dist" else schema_of(attr.annotation)
+        text = f"`{attr.type.text}`"
         if not attr.required:
             schema, text = optional(schema), f"{text}, by default `{orjson.dumps(attr.default).decode()}`"
         fields[attr.name] = schema | {"description": text}

@@ -23,6 +23,7 @@ _STATUS: dict[type, int] = {
     Invalid: 422,
     Cancelled: CALLER_LEFT,
     Busy: 503,
+    errors.WorkerLost: 503,
     errors.StoreFull: 507,
     AnyshapeError: 500,
 }

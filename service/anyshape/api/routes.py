@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, get_args
@@ -83,7 +84,7 @@ async def _execute_json(service: Service, exchange: Exchange, general: Callable[
 
 @route("POST", "/v1/infer", "compute", request=models.InferRequest, reply=models.InferReply)
 async def infer(service: Service, exchange: Exchange) -> None:
-    """Output dtypes and shapes, with no data.
+    """Output dtypes, shapes and layouts, with no data.
 
     Dimensions may be unknown (-1) or symbolic ("B"). Nothing is compiled.
     """
@@ -93,7 +94,7 @@ async def infer(service: Service, exchange: Exchange) -> None:
 
 @route("POST", "/v1/explain", "compute", request=models.ExecuteRequest, reply=models.ExplainReply)
 async def explain(service: Service, exchange: Exchange) -> None:
-    """The kernels that a request would run, and its peak memory.
+    """The kernels that a request would run, its peak memory and its collectives.
 
     Inputs need no data. Nothing is compiled, run or stored.
     """
@@ -117,7 +118,7 @@ async def ready(service: Service, exchange: Exchange) -> None:
 
 @route("GET", "/v1/info", "server", reply=models.Info)
 async def info(service: Service, exchange: Exchange) -> None:
-    """Version, devices, limits and memory in use."""
+    """Version, devices, limits, memory in use and the cluster's ranks."""
     await exchange.reply_json(service.info())
 
 
@@ -143,10 +144,11 @@ async def get_op(service: Service, exchange: Exchange, op: str) -> None:
 
 @route("GET", "/v1/tensors", "tensors", reply=models.TensorList)
 async def list_tensors(service: Service, exchange: Exchange) -> None:
-    """The dtype and shape of every resident tensor."""
+    """The dtype, shape and layout of every resident tensor."""
     tensors = dict(service.store.tensors)
+    lost = {"lost": list(service.store.lost)} if service.store.lost else {}
     text = await service.workers.run(
-        exchange, 500 * len(tensors), lambda: orjson.dumps({"tensors": residents.describe(tensors)})
+        exchange, 500 * len(tensors), lambda: orjson.dumps({"tensors": residents.describe(tensors), **lost})
     )
     await exchange.reply([text])
 
@@ -163,27 +165,36 @@ async def upload_tensors(service: Service, exchange: Exchange) -> None:
 
 @route("PUT", "/v1/tensors/{name:path}", "tensors", request=models.Tensor, reply=models.Tensor)
 async def put_tensor(service: Service, exchange: Exchange, name: str) -> None:
-    """Keep one tensor, replacing any of that name."""
-    kept = await service.residents.put_json(exchange, name, exchange.body())
-    await exchange.reply_json(residents.describe(kept)[name])
+    """Keep one tensor, replacing any of that name. With a `dist`, it is kept in pieces."""
+    await exchange.reply([await service.put(exchange, name, exchange.body())])
 
 
 _ENCODINGS = get_args(models.Encoding)
+_ENCODING_QUERY = {"encoding": {"type": "string", "enum": _ENCODINGS}}
+_SHARD = re.compile(r"(.+)/shards/(-?[0-9]{1,18})")
 
 
-@route(
-    "GET",
-    "/v1/tensors/{name:path}",
-    "tensors",
-    reply=models.Tensor,
-    query={"encoding": {"type": "string", "enum": _ENCODINGS}},
-)
+@route("GET", "/v1/tensors/{name:path}", "tensors", reply=models.Tensor, query=_ENCODING_QUERY)
 async def get_tensor(service: Service, exchange: Exchange, name: str) -> None:
     """A resident tensor, with its data."""
+    # A name may hold slashes, so the router gives this route the path of a shard too.
+    if name not in service.store.tensors and (shard := _SHARD.fullmatch(name)):
+        await get_shard(service, exchange, shard[1], int(shard[2]))
+    else:
+        await exchange.reply(await service.residents.get(exchange, name, _encoding(exchange)))
+
+
+@route("GET", "/v1/tensors/{name:path}/shards/{rank}", "tensors", reply=models.Tensor, query=_ENCODING_QUERY)
+async def get_shard(service: Service, exchange: Exchange, name: str, rank: int) -> None:
+    """The piece of a sharded tensor that one rank holds. Ranks count row-major through the mesh."""
+    await exchange.reply(await service.residents.get(exchange, name, _encoding(exchange), rank))
+
+
+def _encoding(exchange: Exchange) -> models.Encoding:
     encoding: Any = exchange.query("encoding").get("encoding", "data")
     if encoding not in _ENCODINGS:
         raise Invalid(f"encoding must be {' or '.join(_ENCODINGS)}, not {brief(encoding)}", field="encoding")
-    await exchange.reply(await service.residents.get(exchange, name, encoding))
+    return encoding
 
 
 @route("DELETE", "/v1/tensors/{name:path}", "tensors")

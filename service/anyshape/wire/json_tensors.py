@@ -16,6 +16,7 @@ from anyshape.names import check_name
 from anyshape_kernels.dtypes import ITEMSIZE, DType
 from anyshape_kernels.errors import Invalid, InvalidShape, TooLarge
 from anyshape_kernels.program import Number
+from anyshape_kernels.sharding.layout import Layout
 from anyshape_kernels.tensor import Spec, Tensor
 from anyshape_kernels.tracing import MAX_RANK, Described
 from anyshape_kernels.untyped import NON_FINITE, Untyped, to_array
@@ -56,6 +57,13 @@ def check_shape(shape: Any, where: str, symbolic: bool = False) -> tuple[Any, ..
     return tuple(shape)
 
 
+def check_as_said(what: str, found: Any, said: models.Tensor, field: str) -> None:
+    dtype, shape = found.dtype, list(found.shape)
+    if said.dtype not in (None, dtype) or said.shape not in (None, shape):
+        other = f"{said.dtype or dtype} {brief(shape if said.shape is None else said.shape)}"
+        raise Invalid(f"{what} is {dtype} {shape}, not {other}", field=field)
+
+
 def normalise_bools(raw: np.ndarray) -> None:
     """Any byte but 0 is true, and must become 1."""
     np.minimum(raw, 1, out=raw)
@@ -70,6 +78,8 @@ class Bindings:
     refs: dict[str, str] = field(default_factory=dict)
     # Refs that came with a dtype or a shape, which the resident tensor must have.
     expected: dict[str, models.Tensor] = field(default_factory=dict)
+    attached: dict[str, models.Tensor] = field(default_factory=dict)
+    layouts: dict[str, Layout] = field(default_factory=dict)
 
     def add(self, name: str, value: Any, where: str) -> None:
         """Reads one tensor: an object, a bare nested list or a bare number."""
@@ -90,6 +100,7 @@ class Bindings:
             raise Invalid(f"{where} has both {sources[0]} and {sources[1]}, and may have only one", field=where)
         if tensor.items is not None:
             raise Invalid(f"{where} must be one tensor, not a list of them", field=where)
+        self._lay_out(name, tensor.dist, where)
         if tensor.ref is not None:
             self.refs[name] = check_name(tensor.ref, where)
             self.expected[name] = tensor
@@ -105,17 +116,30 @@ class Bindings:
         else:
             self.given[name] = _from_base64(tensor.base64, tensor.dtype, check_shape(tensor.shape, where), where)
 
+    def describe(self, name: str, value: Any, where: str) -> None:
+        """Reads what the JSON says of a tensor that comes in a binary body."""
+        self.attached[name] = tensor = models.validate(models.Tensor, value, where)
+        self._lay_out(name, tensor.dist, where)
+
+    def _lay_out(self, name: str, dist: Any, where: str) -> None:
+        if dist is None:
+            return
+        try:
+            layout = Layout.from_json(dist)
+        except Invalid as error:
+            raise Invalid(f"{where}: {error.detail}", field=f"{where}.dist") from None
+        # A graph may name one resident tensor in several places.
+        if (first := self.layouts.setdefault(name, layout)) != layout:
+            raise Invalid(f"{brief(name)} is given two layouts, {first} and {layout}", field="dist")
+
     @property
     def has_uninitialised(self) -> bool:
         return Spec in map(type, self.given.values())
 
-    def with_residents(self, found: dict[str, Tensor]) -> dict[str, Any]:
+    def with_residents(self, found: dict[str, Any]) -> dict[str, Any]:
         """Every input, given the tensor that each ref names."""
         for key, wanted in self.expected.items():
-            dtype, shape = found[key].dtype, list(found[key].shape)
-            if wanted.dtype not in (None, dtype) or wanted.shape not in (None, shape):
-                said = f"{wanted.dtype or dtype} {brief(shape if wanted.shape is None else wanted.shape)}"
-                raise Invalid(f"the resident tensor {brief(wanted.ref)} is {dtype} {shape}, not {said}", field=key)
+            check_as_said(f"the resident tensor {brief(wanted.ref)}", found[key], wanted, key)
         return self.given | found
 
     def _from_data(self, tensor: models.Tensor, where: str) -> Tensor | Untyped | Described:

@@ -10,7 +10,7 @@ import orjson
 
 from anyshape.wire.safetensors import Piece, pack_bytes
 from anyshape_kernels.dtypes import HALVES, ITEMSIZE, NUMPY, DType
-from anyshape_kernels.tensor import Spec, Tensor
+from anyshape_kernels.tensor import Tensor
 
 T = TypeVar("T")
 Form = Literal["data", "base64", "binary"]
@@ -36,10 +36,10 @@ def flatten(results: Mapping[str, T | list[T]]) -> dict[str, T]:
 
 
 def describe(results: Mapping[str, Any], more: Callable[[str], dict[str, Any]] = lambda name: {}) -> dict[str, Any]:
-    """Each result's dtype and shape as the API's JSON, with `more` fields by its flat name."""
+    """Each result's dtype, shape and any layout as the API's JSON, with `more` fields by its flat name."""
 
     def one(name: str, result: Any) -> dict[str, Any]:
-        return {"dtype": result.dtype, "shape": result.shape, **more(name)}
+        return _fields(result) | more(name)
 
     return {
         name: {"items": [one(f"{name}.{index}", item) for index, item in enumerate(result)]}
@@ -49,12 +49,19 @@ def describe(results: Mapping[str, Any], more: Callable[[str], dict[str, Any]] =
     }
 
 
+def _fields(result: Any) -> dict[str, Any]:
+    fields = {"dtype": result.dtype, "shape": result.shape}
+    if layout := getattr(result, "layout", None):
+        fields["dist"] = layout.as_json()
+    return fields
+
+
 def nbytes_of(spec: Any) -> int:
     """For a tensor, or a spec with no symbols."""
     return math.prod(spec.shape) * ITEMSIZE[spec.dtype]
 
 
-def text_bytes(spec: Spec | Tensor, form: Form) -> int:
+def text_bytes(spec: Any, form: Form) -> int:
     """A bound on the memory that writing this tensor takes."""
     if form == "data":
         return nbytes_of(spec) // ITEMSIZE[spec.dtype] * _CHARS_PER_VALUE[ITEMSIZE[spec.dtype]]
@@ -88,7 +95,7 @@ def write_outputs(
 
 
 def write_tensor(tensor: Tensor, form: Form) -> list[Piece]:
-    text = orjson.dumps({"dtype": tensor.dtype, "shape": tensor.shape, form: orjson.Fragment(_HOLE)})
+    text = orjson.dumps(_fields(tensor) | {form: orjson.Fragment(_HOLE)})
     return _fill(text, [tensor], form)
 
 
