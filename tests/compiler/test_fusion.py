@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
+from anyshape_kernels.errors import InvalidData
 from anyshape_kernels.program import Program
 from tests.compiler.graphs import graph, kernels, node, normal, run, tensors
 
@@ -86,3 +87,23 @@ def test_row_programs_are_right_when_a_long_axis_is_split(engine, shape, axis):
     x = normal(*shape)
     exps = np.exp(x.astype(np.float64))
     np.testing.assert_allclose(run(engine, program, x=x)["out"], exps / exps.sum(axis, keepdims=True), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        [node("out", "slice", {"axes": [0], "starts": [0], "ends": [1]}, x="rows")],
+        [node("parts", "split", {"num_or_sections": 2}, x="rows"), node("out", "assign", x="parts.0")],
+    ],
+)
+def test_a_bad_index_is_found_in_the_part_that_a_later_node_leaves_out(engine, cut):
+    program = graph(node("rows", "embedding", x="ids", weight="table"), *cut)
+    table = normal(2, 3)
+    np.testing.assert_array_equal(run(engine, program, ids=np.array([1, 0]), table=table)["out"], table[1:])
+    with pytest.raises(InvalidData, match=r"'rows'.* 7 "):
+        run(engine, program, ids=np.array([1, 7]), table=table)
+
+
+def test_the_copy_of_a_view_is_credited_to_its_own_node(engine):
+    program = graph(node("t", "transpose", {"perm": [1, 0]}, x="x"), node("e", "exp", x="y"), outputs=("t", "e"))
+    assert [kernel["nodes"] for kernel in kernels(engine, program, x=normal(2, 3), y=normal(4))] == [["t"], ["e"]]

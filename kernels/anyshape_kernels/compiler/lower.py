@@ -68,7 +68,7 @@ def lower(trace: Trace, outputs: Sequence[Value], exprs: Exprs) -> Lowered:
     lowering = Lowering(exprs)
     for node in nodes:
         lowering.add(node, uses)
-    buffers = {value: lowering.whole_buffer(lowering.lazy[value]) for value in dict.fromkeys(outputs)}
+    buffers = {value: lowering.output(value) for value in dict.fromkeys(outputs)}
     return Lowered(lowering.works, lowering.inputs, [buffers[value] for value in outputs])
 
 
@@ -165,7 +165,9 @@ class Lowering:
         assert load.access
         return View(load.detail, x.shape, load.access)
 
-    def whole_buffer(self, x: Lazy) -> Buffer:
+    def output(self, value: Value) -> Buffer:
+        """A buffer that holds just `value`. A copy is credited to the node that made it."""
+        self.node, x = value.node, self.lazy[value]
         expr = x.expr
         is_whole = (
             expr.kind == "load"
@@ -217,6 +219,8 @@ class Lowering:
         return self.slice(out, x, (0,) * len(steps), steps)
 
     def slice(self, out: Value, x: Lazy, starts: Shape, steps: Shape, **_: Any) -> Lazy:
+        # The elements that are left out must still be checked.
+        x = self.stored(x) if out.shape != x.shape and has_check(x.expr) else x
         # A stride along an axis of one element means nothing, and 0 makes equal reads look equal.
         steps = tuple(0 if same(size, 1) else step for size, step in zip(out.shape, steps))
         return self.viewed(x, out.shape, lambda access: sliced(access, starts, steps))
