@@ -36,8 +36,8 @@ DERIVATIVES: dict[str, tuple[Callable[..., Value] | None, ...]] = {
     "add": (lambda g, out, x, y: g, lambda g, out, x, y: g),
     "sub": (lambda g, out, x, y: g, lambda g, out, x, y: -g),
     "mul": (lambda g, out, x, y: g * y, lambda g, out, x, y: g * x),
-    # Not x / y**2, whose square overflows long before the slope does.
-    "div": (lambda g, out, x, y: g / y, lambda g, out, x, y: -g * (out / y)),
+    # Both share g / y, and neither forms 1 / y^2, which overflows long before the gradient does.
+    "div": (lambda g, out, x, y: g / y, lambda g, out, x, y: -(g / y) * out),
     "neg": (lambda g, out, x: -g,),
     "abs_": (lambda g, out, x: g * where(x > 0, 1, where(x < 0, -1, x)),),
     "maximum": (
