@@ -48,6 +48,8 @@ def contest(bench: Bench, case: Case, gradient: bool, **timing: Any) -> Outcome:
     ours = case.gradient(cotangents) if cotangents else case
     loaded = peers.load(bench.threads)
     if cotangents:
+        if case.op not in loaded["PyTorch"].OPS:
+            raise LookupError(f"{ours.op} is checked against PyTorch: add {case.op} to benchmarks/peers/pytorch.py")
         wide = replace(case, inputs=map_items(widen, case.inputs))
         wanted = peers.results(peers.bind(loaded["PyTorch"], wide, map_items(widen, cotangents)))
     else:

@@ -56,6 +56,7 @@ OPS: dict[str, Callable[..., Any]] = {
     "min": reduction(torch.amin),
     # Ours shares its input's memory, so a copy would be an unfair rival.
     "assign": lambda x: x.view_as(x),
+    "reshard": lambda x, dist: x.view_as(x),
     "stop_gradient": lambda x: x.detach(),
     "swiglu": lambda x, y: F.silu(x) * y,
     # Written out, since autograd would also run the forward product, which the gradient does not need.
