@@ -59,6 +59,9 @@ def entry(shape, start, end, dtype="U8"):
     [
         (b"", "empty"),
         (b'{"op": "sum"}', "not a whole safetensors file"),
+        (b"\x93NUMPY\1\0v\0", "a .npy file"),
+        (b"PK\3\4\0\0\x08\x08", "torch.save"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"\1\0\0\0\0\0\0\0\xff", "not JSON"),
         (file_of([]), "JSON object"),
         (file_of({"__metadata__": {"request": {}}}), "strings"),

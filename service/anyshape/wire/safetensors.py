@@ -35,6 +35,12 @@ CODES: dict[DType, str] = {
 }
 _DTYPES = {code: dtype for dtype, code in CODES.items()}
 _METADATA = "__metadata__"
+# What people send in its place, by its first bytes.
+_OTHER_FILES = {
+    b"\x93NUMPY": "a .npy file",
+    b"PK\x03\x04": "a zip archive, as torch.save and numpy.savez write",
+    b"version ": "a Git LFS pointer",
+}
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 Piece = bytes | memoryview
@@ -64,6 +70,7 @@ def header_length(prefix: Piece, total: int | None) -> int:
     length = int.from_bytes(prefix, "little")
     if len(prefix) < PREFIX_BYTES or length > (1 << 32 if total is None else total - PREFIX_BYTES):
         found = f"it begins {bytes(prefix)!r}, which is not the length of a header within it"
+        found = next((f"it is {kind}" for start, kind in _OTHER_FILES.items() if prefix[: len(start)] == start), found)
         raise Malformed(f"this is not a whole safetensors file: {found if prefix else 'it is empty'}")
     if length > HEADER_LIMIT:
         raise TooLarge(f"the safetensors header has {length} bytes, and the limit is {HEADER_LIMIT}")
