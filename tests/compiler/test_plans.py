@@ -4,8 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from anyshape_kernels.errors import Cancelled, InvalidData, InvalidShape, TooLarge
+from anyshape_kernels.errors import Cancelled, Invalid, InvalidData, InvalidShape, TooLarge
 from anyshape_kernels.tensor import Spec
+from anyshape_kernels.untyped import Untyped
 from tests.compiler.graphs import graph, node, normal, run, tensors
 
 
@@ -120,3 +121,26 @@ def test_concurrent_callers_share_the_team(engine):
 
     with ThreadPoolExecutor(6) as callers:
         assert all(callers.map(caller, range(6)))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        node("out", "reshape", {"shape": [2]}, x="same"),
+        node("out", "cast", {"dtype": "float32"}, x="same.out"),
+        node("out", "concat", x=["same"]),
+        node("out", "concat", x="x"),
+    ],
+)
+def test_only_assign_takes_an_uninitialised_tensor_even_where_an_op_changes_nothing(engine, use):
+    same, inputs = node("same", "assign", x="x.0"), {"x.0": Spec("float32", (2,))}
+    assert engine.execute(graph(same), inputs) == {"same": inputs["x.0"]}
+    with pytest.raises(Invalid, match=r"node 'out'.*no data"):
+        engine.execute(graph(same, use), inputs)
+
+
+def test_weak_data_that_does_not_fit_names_the_node_that_gave_it_its_dtype(engine):
+    inputs = {"x": Untyped([1.5], (1,)), "index": Untyped([0.5], (1,))}
+    with pytest.raises(Invalid, match=r"node 'out' \(gather\): input 'index': .*0\.5") as caught:
+        engine.execute(graph(node("out", "gather", x="x", index="index")), inputs)
+    assert (caught.value.op, caught.value.node, caught.value.field) == ("gather", "out", "inputs.index")

@@ -168,7 +168,7 @@ class Engine:
         target = self._target(device)
         with Sizes.planning() as sizes:
             traced = trace(program, described(inputs, pattern.symbolic(flat_dims(inputs), sizes)))
-            refuse_uninitialised(traced, uninitialised(inputs))
+            refuse_uninitialised(program, uninitialised(inputs))
             binder = self._linked(Plan(traced, updates or {}, target, sizes))
             return Member(pattern, sizes.guards(), binder)
 

@@ -110,7 +110,7 @@ class Job:
             try:
                 given = Tensor.from_numpy(given.typed(dtype))
             except Invalid as error:
-                raise Invalid(f"input {name!r}: {error.detail}", field=name) from None
+                raise self._plan.unconvertible(name, dtype, error) from None
         return self._move(given, self._device)
 
     def _too_large(self, inputs: Inputs) -> TooLarge | None:

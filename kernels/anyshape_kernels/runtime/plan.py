@@ -19,6 +19,7 @@ from anyshape_kernels.dims.sizes import Planning
 from anyshape_kernels.dtypes import DType
 from anyshape_kernels.errors import Invalid, InvalidData
 from anyshape_kernels.ir import Origin
+from anyshape_kernels.program import Program
 from anyshape_kernels.runtime.target import Failure, Launcher, Place, Step, Target
 from anyshape_kernels.tensor import Shape
 from anyshape_kernels.tracing import Traced
@@ -68,6 +69,12 @@ class Plan:
         self.sections = [schedule(section, target) for section in works]
 
         self.feeds = [(key, buffer.dtype) for buffer, key in lowered.inputs.items()]
+        # The call that gave each input its dtype, if any did.
+        self._typed_by = {
+            (node.params["key"], node.outputs[0].dtype): node.origin
+            for node in traced.trace.nodes.values()
+            if node.primitive.name == "input" and node.origin.op
+        }
         fresh = [buffer for buffer in dict.fromkeys(lowered.outputs) if buffer not in lowered.inputs]
         bases = {buffer: base for base, buffer in enumerate([*lowered.inputs, *fresh])}
         steps = [step for section in self.sections for step in section.steps]
@@ -109,6 +116,12 @@ class Plan:
         text = message.format(*self.evaluator(dims)(sizes).tolist(), value=failure.value)
         return InvalidData(f"{describe(origin)}: {text}", op=origin.op, node=origin.node)
 
+    def unconvertible(self, name: str, dtype: DType, error: Invalid) -> Invalid:
+        detail, field = f"input {name!r}: {error.detail}", f"inputs.{name}"
+        if origin := self._typed_by.get((name, dtype)):
+            return Invalid(f"{describe(origin)}: {detail}", op=origin.op, node=origin.node, field=field)
+        return Invalid(detail, field=field)
+
     def kernels(self) -> list[dict[str, Any]]:
         return [
             {"nodes": list(dict.fromkeys(origin.node or origin.op for origin in work.origins)), "source": step.source}
@@ -133,17 +146,17 @@ def describe(origin: Origin) -> str:
     return origin.op if origin.node is None else f"node {origin.node!r} ({origin.op})"
 
 
-def refuse_uninitialised(traced: Traced, names: Sequence[str]) -> None:
-    """A tensor with no data may be handed on, and nothing else."""
+def refuse_uninitialised(program: Program, names: Sequence[str]) -> None:
+    """A tensor with no data may be handed on, and nothing else, even by a call that would not have read it."""
     if not names:
         return
-    missing: dict[Value, str] = {}
-    for node in traced.trace.nodes.values():
-        if node.primitive.name == "input" and node.params["key"] in names:
-            missing[node.outputs[0]] = node.params["key"]
-        for value in node.inputs:
-            if value in missing and node.primitive.name == "with_gradient":
-                missing[node.outputs[0]] = missing[value]
-            elif value in missing:
-                detail = f"{describe(node.origin)}: the input {missing[value]!r} has a dtype and a shape but no data"
-                raise Invalid(detail, op=node.origin.op, node=node.origin.node, field=missing[value])
+    missing = {*names, *(stem for stem, _, index in (name.rpartition(".") for name in names) if index.isdecimal())}
+    for call in program.calls:
+        for key, given in call.inputs.items():
+            if missing.isdisjoint(given if isinstance(given, list) else [given]):
+                continue
+            if call.op not in ("assign", "reshard"):
+                where = describe(Origin(call.op, call.name))
+                detail = f"{where}: {key} is given a tensor with a dtype and a shape but no data"
+                raise Invalid(detail, op=call.op, node=call.name, field=f"inputs.{key}")
+            missing |= {f"{call.name}", f"{call.name}.out"}

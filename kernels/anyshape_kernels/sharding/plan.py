@@ -72,7 +72,7 @@ class ShardedPlan:
     ):
         check_layouts(inputs, layouts)
         traced = trace(program, inputs, Marker())
-        refuse_uninitialised(traced, uninitialised)
+        refuse_uninitialised(program, uninitialised)
         placement = Placement(traced, layouts)
         self.mesh, self.weight = placement.mesh, len(traced.trace.nodes)
         # Stands for the plan in keys that may outlive it.
