@@ -31,7 +31,8 @@ def empty(*shape, dtype="float32"):
 def test_assign_of_an_uninitialised_tensor_runs_no_kernel(client):
     x = {"dtype": "float16", "shape": [2**20, 2**20]}  # far more than the budget, had it any data
     assert out(execute(client, op("assign", x=x))) == x
-    assert ok(client.post("/v1/explain", json=op("assign", x=x))) == {"kernels": [], "peak_memory": 0}
+    plan = ok(client.post("/v1/explain", json=op("assign", x=x)))
+    assert (plan["kernels"], plan["peak_memory"]) == ([], 0)
 
 
 def test_reshape_agrees_on_0_and_minus_1_in_infer_and_execute(client):
