@@ -1,10 +1,13 @@
+import gc
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from anyshape_kernels.errors import Cancelled, Invalid, InvalidData, InvalidShape, TooLarge
+from anyshape_kernels.runtime.engine import Engine
 from anyshape_kernels.tensor import Spec
 from anyshape_kernels.untyped import Untyped
 from tests.compiler.graphs import graph, node, normal, run, tensors
@@ -144,3 +147,19 @@ def test_weak_data_that_does_not_fit_names_the_node_that_gave_it_its_dtype(engin
     with pytest.raises(Invalid, match=r"node 'out' \(gather\): input 'index': .*0\.5") as caught:
         engine.execute(graph(node("out", "gather", x="x", index="index")), inputs)
     assert (caught.value.op, caught.value.node, caught.value.field) == ("gather", "out", "inputs.index")
+
+
+def test_explain_refuses_a_peak_that_no_integer_holds(engine):
+    with pytest.raises(TooLarge, match="64 bits"):
+        engine.explain(graph(node("out", "exp", x="x")), {"x": Spec("float32", (1 << 31, 1 << 31))})
+
+
+def test_large_programs_that_launch_nothing_are_forgotten_too(monkeypatch):
+    monkeypatch.setattr("anyshape_kernels.runtime.engine.PLAN_LIMIT", 50)
+    engine, kept = Engine("cpu"), []
+    for _ in range(3):
+        program = graph(*(node(f"n{k}", "assign", x="x") for k in range(400)))
+        run(engine, program, x=normal(2))
+        kept.append(weakref.ref(program))
+    gc.collect()
+    assert [bool(alive()) for alive in kept] == [False, False, True]

@@ -13,7 +13,7 @@ import numpy as np
 
 from anyshape_kernels import cuda
 from anyshape_kernels.cpu.target import CpuTarget
-from anyshape_kernels.dims import Dim, Sizes, hint
+from anyshape_kernels.dims import MAX_SIZE, Dim, Sizes, hint
 from anyshape_kernels.errors import DeviceUnavailable, Invalid, TooLarge
 from anyshape_kernels.program import Inputs, Program
 from anyshape_kernels.runtime import machine
@@ -28,7 +28,7 @@ from anyshape_kernels.tensor import Device, Shape, Spec, Tensor
 from anyshape_kernels.tracing import Traced, trace
 from anyshape_kernels.untyped import Untyped
 
-# Both caches weigh an entry by its kernel launches and inputs.
+# Both caches weigh an entry by its kernel launches and inputs, and a little for each node.
 PLAN_LIMIT = 40_000
 JOB_LIMIT = 20_000
 MEMORY_SHARE = 0.75
@@ -106,7 +106,10 @@ class Engine:
     def fixed_plan(self, traced: Traced, device: str | None = None) -> Plan:
         """For a trace with no symbols in it. Compiles nothing."""
         with Sizes.planning() as sizes:
-            return Plan(traced, {}, self._target(device), sizes)
+            plan = Plan(traced, {}, self._target(device), sizes)
+        if (needed := sum(map(hint, plan.allocations))) > MAX_SIZE:
+            raise TooLarge(f"outputs and temporaries need {needed} bytes, which does not fit in 64 bits")
+        return plan
 
     def fixed_job(self, traced: Traced, device: str | None = None) -> Job:
         """For a trace with no symbols in it. The caller keeps the job: it is not cached."""

@@ -62,7 +62,7 @@ class Family:
 
     @property
     def weight(self) -> int:
-        return sum(member.binder.plan.step_count + len(member.pattern.places) + 1 for member in list(self._members))
+        return sum(member.binder.plan.weight + len(member.pattern.places) + 1 for member in list(self._members))
 
     def job(self, dims: list[int]) -> Job | None:
         for pattern, guards, binder in list(self._members):

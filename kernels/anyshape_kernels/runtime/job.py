@@ -44,7 +44,7 @@ class Job:
         ]
         self.nbytes = sum(self._allocations)
         self.cost = sum(numbers)
-        self.weight = plan.step_count + len(plan.feeds) + 1
+        self.weight = plan.weight + len(plan.feeds) + 1
         self.in_place = frozenset(name for name, _, _ in plan.in_place)
         *self._copies, self._main, self._commit = (link and link(sizes) for link in plan.linked)
 

@@ -25,6 +25,9 @@ from anyshape_kernels.tensor import Shape
 from anyshape_kernels.tracing import Traced
 from anyshape_kernels.value import Value
 
+# About this many of a program's nodes and outputs take the memory of one step.
+VALUES_IN_A_STEP = 8
+
 
 class Output(NamedTuple):
     name: str
@@ -87,7 +90,8 @@ class Plan:
         self.in_place = [
             (lowered.inputs[old], bases[old], bases[copy.stores[0].buffer]) for old, copy in ordered.copies.items()
         ]
-        self.step_count = len(steps)
+        # A cache of plans keeps their programs too, which may be large and still launch next to nothing.
+        self.weight = len(steps) + (len(traced.values) + len(values)) // VALUES_IN_A_STEP
         self.allocations: list[Dim] = [*map(nbytes, fresh), *([arena] if offsets else [])]
         self.costs = [step.cost for step in steps]
         self.linked: list[Callable[[Sequence[int]], Launcher] | None] = []
