@@ -143,3 +143,15 @@ def test_dimensions_stay_short_through_many_layers():
     found = infer(graph(*nodes), {"x": floats("B", "T", 8), "positions": floats(512, 8)})
     assert found.outputs == {x: floats("B", "T", 8)}
     assert found.constraints == ["T <= 512"]
+
+
+def test_a_named_size_must_fit_the_dtype_that_it_fills(engine):
+    program = graph(node("out", "full", {"shape": [1], "fill_value": "B", "dtype": "int8"}), x=("B",))
+    assert run(engine, program, x=normal(127))["out"].tolist() == [127]
+    with pytest.raises(Invalid, match="128 does not fit int8"):
+        run(engine, program, x=normal(128))
+
+
+@pytest.mark.parametrize("call", [node("out", "unsqueeze", {"axis": [0]}, x="x"), node("out", "stack", x=["x", "x"])])
+def test_no_result_passes_the_limit_on_rank(call):
+    assert "33 dimensions" in refusal(graph(call), x=floats(*[1] * 32)).detail

@@ -30,6 +30,10 @@ def full(*, shape: list[Dim], fill_value: Number | bool | Dim, dtype: DType | No
     """A tensor that holds `fill_value` everywhere. It is float32 by default, or bool for a bool value."""
     dtype = dtype or ("bool" if isinstance(fill_value, bool) else "float32")
     if isinstance(fill_value, Sym):
+        if dtype in NUMBERS and dtype not in (*FLOATS, "int64"):
+            limits = np.iinfo(dtype)
+            fits = dims.all_of(fill_value >= limits.min, fill_value <= limits.max)
+            require(fits, lambda: f"fill_value {dims.show([fill_value])[1:-1]} does not fit {dtype}")
         value = p.cast(p.constant(fill_value, "int64"), dtype)
     else:
         value = p.constant(filling(fill_value, dtype), dtype)

@@ -15,10 +15,10 @@ from anyshape_kernels import primitives as p
 from anyshape_kernels.autodiff import gradients
 from anyshape_kernels.dims import require, same_shape, show
 from anyshape_kernels.dtypes import FLOATS, DType, widened
-from anyshape_kernels.errors import Invalid
+from anyshape_kernels.errors import Invalid, InvalidShape
 from anyshape_kernels.ir import Trace
 from anyshape_kernels.ops import examples
-from anyshape_kernels.ops.attributes import Attribute
+from anyshape_kernels.ops.attributes import MAX_RANK, Attribute
 from anyshape_kernels.ops.operands import Input, shared_dtype
 from anyshape_kernels.value import Value, Weak
 from anyshape_kernels.wording import brief, nearest
@@ -64,7 +64,10 @@ class Op:
         """Validates a call and traces it."""
         try:
             self._check_inputs(inputs)
-            return self._trace(inputs, self._read_attrs(attrs))
+            results = self._trace(inputs, self._read_attrs(attrs))
+            if (rank := max((x.rank for result in results.values() for x in _items(result)), default=0)) > MAX_RANK:
+                raise InvalidShape(f"the result would have {rank} dimensions, and the limit is {MAX_RANK}")
+            return results
         except Invalid as error:
             # Op functions blame a parameter by its bare name.
             if error.field and "." not in error.field:
