@@ -12,6 +12,7 @@ from anyshape.cluster.cluster import Cluster
 from anyshape.cluster.job import ShardedJob
 from anyshape.cluster.sharded import Placed
 from anyshape.errors import TooSlow
+from anyshape.names import check_name
 from anyshape.requests import Request
 from anyshape.residents import Residents, with_data
 from anyshape.store import Resident, Turn
@@ -211,7 +212,10 @@ def _itemised(refs: Mapping[str, str], outputs: Mapping[str, Any]) -> dict[str, 
         if output in flat:
             itemised[output] = name
         elif output in outputs:
-            itemised |= {f"{output}.{index}": f"{name}.{index}" for index in range(len(outputs[output]))}
+            for index in range(len(outputs[output])):
+                if (item := f"{output}.{index}") in refs:
+                    raise Invalid(f"store names both {brief(output)} and its item {brief(item)}", field="store")
+                itemised[item] = check_name(f"{name}.{index}", "store")
         else:
             message = (
                 f"store names {brief(output)}, and the outputs are {brief(list(outputs))}{nearest(output, outputs)}"

@@ -187,3 +187,10 @@ async def test_an_update_leaves_a_reply_in_flight_alone(client, monkeypatch):
     ok(await execute(client, put(0, 5)))
     resume.set()
     assert binary_reply(await first)[0]["sent"][0] == 1
+
+
+async def test_a_list_is_stored_under_all_its_names_or_none(client):
+    split = op("split", {"num_or_sections": 2}, x=tensor([1, 2]))
+    problem(await execute(client, split, store={"out": "p", "out.1": "q"}), 422, "both 'out' and its item 'out.1'")
+    problem(await execute(client, split, store={"out": "p" * 256}), 422, "256 printable")
+    assert ok(await client.get("/v1/tensors")) == {"tensors": {}}
