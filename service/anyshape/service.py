@@ -42,7 +42,7 @@ class Service:
         self.engine, self.limits, self._supervisor = engine, settings, supervisor
         self.ready = False
         self.metrics = Metrics()
-        self.workers = workers = Workers()
+        self.workers = workers = Workers(settings.run_seconds)
         self.store = Store(engine.pool.limit)
         self.graphs = Graphs(engine.host_pool)
         self.requests = Requests(self.graphs)

@@ -1,13 +1,17 @@
 """Threads that keep slow work off the event loop. Each kind has its own, so that none waits behind a slower kind."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
+from anyshape.errors import TooSlow
 from anyshape_kernels.errors import Cancelled
+from anyshape_kernels.interrupts import interruptible
 from anyshape_kernels.runtime.memory import Block
 
 T = TypeVar("T")
@@ -35,7 +39,8 @@ class Caller:
 
 
 class Workers:
-    def __init__(self) -> None:
+    def __init__(self, trace_seconds: float):
+        self._trace_seconds = trace_seconds
         self._short = ThreadPoolExecutor(4, "short")
         self._long = ThreadPoolExecutor(8, "long")
         self._ranks = ThreadPoolExecutor(1, "ranks")
@@ -46,25 +51,27 @@ class Workers:
         """For kernels, copies and text."""
         if cost < INLINE_COST:
             return work()
-        caller.watch()
         threads = self._short if cost < SHORT_COST else self._ranks if cost == ON_RANKS else self._long
-        return await asyncio.get_running_loop().run_in_executor(threads, work)
+        return await _on(threads, caller, work)
 
     async def trace(self, caller: Caller, work: Callable[[], T]) -> T:
-        return await _unless_abandoned(self._tracing, caller, work)
+        """A few kilobytes of dimension expressions can take seconds, so this has a time limit, as a run has."""
+
+        def check(started: float) -> None:
+            caller.check()
+            if time.monotonic() - started > self._trace_seconds:
+                raise TooSlow(f"the request was stopped after tracing for the limit of {self._trace_seconds:g} s")
+
+        return await _on(self._tracing, caller, lambda: interruptible(work, partial(check, time.monotonic())))
 
     async def compile(self, caller: Caller, work: Callable[[], T]) -> T:
-        return await _unless_abandoned(self._compiling, caller, work)
+        return await _on(self._compiling, caller, lambda: interruptible(work, caller.check))
 
     def close(self) -> None:
         for threads in (self._short, self._long, self._ranks, self._tracing, self._compiling):
             threads.shutdown(cancel_futures=True)
 
 
-async def _unless_abandoned(threads: ThreadPoolExecutor, caller: Caller, work: Callable[[], T]) -> T:
-    def checked() -> T:
-        caller.check()
-        return work()
-
+async def _on(threads: ThreadPoolExecutor, caller: Caller, work: Callable[[], T]) -> T:
     caller.watch()
-    return await asyncio.get_running_loop().run_in_executor(threads, checked)
+    return await asyncio.get_running_loop().run_in_executor(threads, work)

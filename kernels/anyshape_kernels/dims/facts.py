@@ -22,6 +22,7 @@ from anyshape_kernels.dims.terms import (
     terms_of,
     terms_span,
 )
+from anyshape_kernels.interrupts import checkpoint
 
 T = TypeVar("T")
 
@@ -43,6 +44,7 @@ class Facts:
 
     def given(self, cond: Condition) -> Facts | None:
         """These facts and `cond`, or None if they plainly contradict each other."""
+        checkpoint()
         facts = Facts()
         facts._solved, facts._held = dict(self._solved), dict(self._held)
         facts._comparisons, facts._reduced = dict(self._comparisons), self._reduced

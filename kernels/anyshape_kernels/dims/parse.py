@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from anyshape_kernels.dims.operations import all_of, any_of, eq, maximum, minimum, ne, negate, require, select
 from anyshape_kernels.dims.terms import MAX_DEPTH, MAX_LENGTH, MAX_SIZE, Condition, Dim
 from anyshape_kernels.errors import InvalidShape
+from anyshape_kernels.interrupts import checkpoint
 
 MAX_NAME = 64
 
@@ -44,6 +45,7 @@ class Expression:
         """`reached` is the condition under which Python would evaluate this part."""
         if not isinstance(tree, tuple):
             return scope[tree] if isinstance(tree, str) else tree
+        checkpoint()
         kind, *args = tree
         if kind == "if":
             cond = self._value(args[0], scope, reached)

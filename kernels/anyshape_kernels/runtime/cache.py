@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import functools
 import hashlib
 import logging
@@ -13,6 +14,8 @@ import stat
 import sys
 import tempfile
 import threading
+import time
+from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 from types import ModuleType
@@ -20,11 +23,13 @@ from types import ModuleType
 from numba.core.registry import cpu_target
 
 from anyshape_kernels.errors import TooLarge
+from anyshape_kernels.interrupts import checkpoint
 
 # Numba never unloads machine code, so the count is what bounds its memory.
 LOADED_LIMIT = 20_000
 DISK_LIMIT = 20_000
 PRUNE_EVERY = 64
+LOCK_SECONDS = 20
 
 PACKAGE = Path(__file__).parents[1]
 TARGET_IMPORT = re.compile(r"^from anyshape_kernels\.((?:cpu|cuda)[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
@@ -84,6 +89,7 @@ class KernelCache:
             return module
         with _compiling:
             if source not in _loaded:
+                checkpoint()
                 if len(_loaded) >= LOADED_LIMIT:
                     raise TooLarge(f"this needs a new kernel, and the limit of {LOADED_LIMIT} in a process is reached")
                 _loaded[source] = self._load(self.name(source), source)
@@ -106,9 +112,10 @@ class KernelCache:
         if self.directory:
             path = self.directory / name / "kernel.py"
             try:
-                self._verify(path, source)
-                module = run_module(name, source, str(path))
-                self._seal(path)
+                with one_at_a_time(path.parent):
+                    self._verify(path, source)
+                    module = run_module(name, source, str(path))
+                    self._seal(path)
                 return module
             except OSError as error:
                 log.warning("the kernel cache is not being used: %s", error)
@@ -157,6 +164,26 @@ class KernelCache:
             log.warning("the kernel cache is not being used: %s", error)
             return None
         return directory
+
+
+@contextlib.contextmanager
+def one_at_a_time(entry: Path) -> Iterator[None]:
+    """The ranks of a machine want the same kernels at the same moment: one compiles, and the others then load.
+
+    The wait is bounded, since the holder may have been suspended. Compiling twice is only slower.
+    """
+    entry.mkdir(parents=True, exist_ok=True)
+    folder, deadline = os.open(entry, os.O_RDONLY), time.monotonic() + LOCK_SECONDS
+    try:
+        with contextlib.suppress(OSError):  # some file systems have no locks
+            while time.monotonic() < deadline:
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                time.sleep(0.01)
+        yield
+    finally:
+        os.close(folder)
 
 
 def run_module(name: str, source: str, filename: str) -> ModuleType:

@@ -12,6 +12,7 @@ from anyshape_kernels import primitives
 from anyshape_kernels.dims import Dim, parse, show
 from anyshape_kernels.dtypes import DType
 from anyshape_kernels.errors import AnyshapeError, Invalid, TooLarge
+from anyshape_kernels.interrupts import checkpoint
 from anyshape_kernels.ir import Origin, Trace
 from anyshape_kernels.ops import OPS
 from anyshape_kernels.program import Call, Program
@@ -63,6 +64,7 @@ class Tracer:
         with self._trace:
             scope = Scope(self._program, {name: self._input(name, given) for name, given in self._inputs.items()})
             for call in self._program.calls:
+                checkpoint()
                 self._trace.origin = Origin(call.op, call.name)
                 operands = None
                 try:
