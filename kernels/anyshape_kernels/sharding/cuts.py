@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from anyshape_kernels.compiler.lower import data_inputs
 from anyshape_kernels.dims import Dim, Sym, any_of, eq, evaluate, known
+from anyshape_kernels.interrupts import checkpoint
 from anyshape_kernels.ir import Factors, Node
 from anyshape_kernels.sharding.layout import block_size
 from anyshape_kernels.sharding.units import Unit, is_made
@@ -178,6 +179,7 @@ class Structure:
 
     def sums(self, factor: Factor, ports: Collection[Value]) -> Sums | None:
         """What is partial if `ports` are, and `factor` is cut, provided that the unit is then still right."""
+        checkpoint()
         sums = Sums(set(ports), set())
         if not sums.values.isdisjoint(factor.values):
             return None

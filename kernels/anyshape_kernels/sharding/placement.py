@@ -7,6 +7,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from anyshape_kernels.errors import Invalid
+from anyshape_kernels.interrupts import checkpoint
 from anyshape_kernels.sharding.layout import Layout, Mesh
 from anyshape_kernels.sharding.strategy import COPIES, Strategy, cheapest, layout_in
 from anyshape_kernels.sharding.units import Unit, exit_of, port_of
@@ -77,6 +78,7 @@ class Placement:
         return self._ports[port]
 
     def _place(self, results: Sequence[Value], name: Hashable) -> None:
+        checkpoint()
         unit = Unit.behind(results, self._settled)
         olds = [self._ports.get(port) or self._settled[port] for port in unit.ports]
         if target := next((node.params["layout"] for node in unit.nodes if "layout" in node.params), None):

@@ -32,7 +32,7 @@ class Exchange(NamedTuple):
     receive_counts: tuple[int, ...]
 
 
-class _Stop(NamedTuple):
+class _Pause(NamedTuple):
     """An exchange without its buffers."""
 
     kind: Kind
@@ -53,8 +53,8 @@ class RankProgram:
         *self._stages, (self._last, _) = [
             (engine.fixed_job(traced, device), ended) for traced, ended in segments(local)
         ]
-        self._stops = [
-            _Stop(kind, axis, (out, back), key(sent), key(received), received.dtype, math.prod(shape_of(received)))
+        self._pauses = [
+            _Pause(kind, axis, (out, back), key(sent), key(received), received.dtype, math.prod(shape_of(received)))
             for kind, axis, sent, received, out, back in local.gaps
         ]
         self.weight = self._last.weight + sum(job.weight for job, _ in self._stages)
@@ -70,7 +70,7 @@ class RankProgram:
         # Kernels trust their shapes.
         assert [(piece.dtype, piece.shape) for piece in pieces] == self._specs
         held = dict(zip(self._keys, pieces))
-        for (job, ended), (kind, axis, counts, sent, received, dtype, size) in zip(self._stages, self._stops):
+        for (job, ended), (kind, axis, counts, sent, received, dtype, size) in zip(self._stages, self._pauses):
             held |= job.run(held, stop)
             send = self._engine.move(held[sent], "cpu")
             for name in ended:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from anyshape_kernels.interrupts import checkpoint
 from anyshape_kernels.sharding.cost import cost
 from anyshape_kernels.sharding.cuts import NAMED_SIZE, Cut, Factor, Structure, Sums, counted
 from anyshape_kernels.sharding.layout import Layout, Mesh
@@ -131,6 +132,7 @@ class Search:
 
     def _score(self, strategy: Strategy) -> tuple[int, ...]:
         """The cost; then what it would be if no tensor were empty; then the ports and the dimensions that change."""
+        checkpoint()
         real = filled = ports = changes = 0
         for port, old in self._layouts.items():
             if (new := layout_in(strategy, port, self._mesh)) != old:
