@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from anyshape_kernels.tensor import Spec
+from anyshape_kernels.tensor import Shape, Spec
 
 if TYPE_CHECKING:
     from anyshape_kernels.value import Value
@@ -52,11 +52,14 @@ class Primitive:
     on_part: Callable[..., Value] | None = None
 
 
-class Origin(NamedTuple):
+@dataclass(frozen=True, eq=False, slots=True)
+class Origin:
     """The call that a node was traced for, as its caller would name it."""
 
     op: str
     node: str | None
+    # Of its inputs that are single tensors.
+    shapes: tuple[tuple[str, Shape], ...] = ()
 
 
 class Node:

@@ -44,6 +44,11 @@ class Untyped:
         return to_array(self._values, dtype).reshape(self.shape)  # type: ignore[arg-type]
 
 
+def spelled_number(text: str) -> int | float | None:
+    """The number in a string that stands where a number may: a non-finite one, or an integer too big for JavaScript."""
+    return int(text) if _INTEGER.fullmatch(text) and abs(int(text)) >= 2**53 else NON_FINITE.get(text)
+
+
 def to_array(values: Sequence[Any], dtype: DType) -> np.ndarray:
     """A flat array. Floats round, to infinity if need be; a value that any other dtype cannot hold is refused."""
     numbers, types = _numbers(values)

@@ -22,7 +22,7 @@ from anyshape_kernels.runtime.memory import Block, Pool
 from anyshape_kernels.runtime.recent import Recent
 from anyshape_kernels.tensor import Tensor
 from anyshape_kernels.tracing import MAX_NODES
-from anyshape_kernels.untyped import NON_FINITE, Untyped
+from anyshape_kernels.untyped import Untyped
 from anyshape_kernels.wording import brief
 
 _NODE_BYTES = 700
@@ -123,12 +123,10 @@ class _Reader:
             return number
         if isinstance(value, str):
             return value
-        has_names = isinstance(value, list) and any(type(item) is str and item not in NON_FINITE for item in value)
+        has_names = isinstance(value, list) and any(type(item) is str and as_number(item) is None for item in value)
         if (items := items_of(value, where, is_list or has_names)) is not None:
             return [self._argument(item, f"{where}.{index}") for index, item in enumerate(items)]
-        if isinstance(value, dict) and isinstance(value.get("ref"), str):
-            name = REF + value["ref"]
-        else:
-            name = f"{EMBEDDED}{len(self.bindings.given)}"
+        is_ref = isinstance(value, dict) and isinstance(value.get("ref"), str)
+        name = REF + value["ref"] if is_ref else EMBEDDED + where
         self.bindings.add(name, value, where)
         return name

@@ -2,12 +2,11 @@
 
 from anyshape import limits
 from anyshape_kernels.errors import Invalid
-from anyshape_kernels.untyped import NON_FINITE
+from anyshape_kernels.untyped import spelled_number
 from anyshape_kernels.wording import brief
 
 # A graph's own tensors become inputs whose names begin with these.
 REF, EMBEDDED = "@", "#"
-_RESERVED = (*NON_FINITE, "__metadata__")
 
 
 def check_name(name: str, field: str) -> str:
@@ -19,7 +18,7 @@ def check_name(name: str, field: str) -> str:
 
 def check_value_name(name: str, field: str) -> str:
     """For a graph's input or node."""
-    if check_name(name, field)[0] in (REF, EMBEDDED) or name in _RESERVED:
-        rule = f"begin with {REF} or {EMBEDDED}, or be one of {', '.join(_RESERVED)}"
+    if check_name(name, field)[0] in (REF, EMBEDDED) or name == "__metadata__" or spelled_number(name) is not None:
+        rule = f"begin with {REF} or {EMBEDDED}, be __metadata__, or spell a number as NaN and Infinity do"
         raise Invalid(f"{field}: a name may not {rule}, and this is {brief(name)}", field=field)
     return name

@@ -144,7 +144,7 @@ def test_only_assign_takes_an_uninitialised_tensor_even_where_an_op_changes_noth
 
 def test_weak_data_that_does_not_fit_names_the_node_that_gave_it_its_dtype(engine):
     inputs = {"x": Untyped([1.5], (1,)), "index": Untyped([0.5], (1,))}
-    with pytest.raises(Invalid, match=r"node 'out' \(gather\): input 'index': .*0\.5") as caught:
+    with pytest.raises(Invalid, match=r"node 'out' \(gather\) on x .*: input 'index': .*0\.5") as caught:
         engine.execute(graph(node("out", "gather", x="x", index="index")), inputs)
     assert (caught.value.op, caught.value.node, caught.value.field) == ("gather", "out", "inputs.index")
 
@@ -163,3 +163,14 @@ def test_large_programs_that_launch_nothing_are_forgotten_too(monkeypatch):
         kept.append(weakref.ref(program))
     gc.collect()
     assert [bool(alive()) for alive in kept] == [False, False, True]
+
+
+def test_an_error_found_by_running_names_the_node_and_its_shapes(engine):
+    program = graph(node("rows", "embedding", x="ids", weight="table"), ids=("N",))
+    with pytest.raises(InvalidData, match=r"node 'rows' \(embedding\) on x \[3\], weight \[5, 2\]: .*7"):
+        run(engine, program, ids=np.array([0, 7, 1]), table=normal(5, 2))
+
+
+def test_an_attribute_may_spell_an_integer_too_big_for_javascript(engine):
+    program = graph(node("out", "full", {"shape": [1], "fill_value": "9007199254740993", "dtype": "int64"}))
+    assert run(engine, program)["out"].tolist() == [2**53 + 1]

@@ -53,7 +53,7 @@ def order_for_updates(lowered: Lowered, replaces: Mapping[Buffer, Buffer]) -> Or
         else:
             commit.append(work)
             updated |= written
-    if any(can_fail(work) or not reads(work).isdisjoint(copies) for work in commit):
+    if any(can_fail(work) or not copies.keys().isdisjoint(reads(work)) for work in commit):
         return Ordered({}, lowered.works, [])
     return Ordered(copies, main, commit)
 

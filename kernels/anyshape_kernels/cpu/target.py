@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import platform
 import struct
 import threading
@@ -98,8 +99,7 @@ class CpuTarget:
             words += record(step, kernels, places)
         evaluate = evaluator([*words, 0])
         faults = [step.step.faults for step in steps]
-        bases = 1 + max(place.base for place in places.values())
-        return lambda sizes: launcher(team, evaluate(sizes), faults, bases)
+        return lambda sizes: launcher(team, evaluate(sizes), faults)
 
 
 def tile_of(step: Step) -> tuple[Dim, Dim]:
@@ -122,21 +122,27 @@ def record(team_step: TeamStep, kernels: list[int], places: dict[Buffer, Place])
     return words
 
 
-def launcher(team: Team, words: np.ndarray, faults: Sequence[Sequence[Fault]], bases: int) -> Launcher:
-    layout = struct.Struct(f"{tape.ADDRESSES + bases}q")
-    pack, enter, tape_address, team_address = layout.pack, team.run, words.ctypes.data, team.address
+def launcher(team: Team, words: np.ndarray, faults: Sequence[Sequence[Fault]]) -> Launcher:
+    enter, tape_address, team_address = team.run, words.ctypes.data, team.address
 
     # The default argument keeps the tape alive.
     def launch(addresses: Sequence[int], stop: np.ndarray | None, words: np.ndarray = words) -> Failure | None:
         # These bytes are new and go nowhere else, so the tape may write its status into them.
-        run = pack(0, 0, 0, tape_address, team_address, 0 if stop is None else address_of(stop), *addresses)
+        run = packer(len(addresses))(
+            0, 0, 0, tape_address, team_address, 0 if stop is None else address_of(stop), *addresses
+        )
         enter(run)
         if run.startswith(NO_FAULT):
             return None
-        status = layout.unpack(run)
+        status = memoryview(run).cast("q")
         return Failure(faults[status[tape.FAILED_STEP]][status[FAULT] - 1], status[OFFENDER])
 
     return launch
+
+
+@functools.lru_cache(maxsize=1024)
+def packer(addresses: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{tape.ADDRESSES + addresses}q").pack
 
 
 def address_of(array: np.ndarray) -> int:

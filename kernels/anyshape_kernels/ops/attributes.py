@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 from anyshape_kernels.dims import Dim, Sym
 from anyshape_kernels.errors import Invalid
 from anyshape_kernels.sharding.layout import Layout
-from anyshape_kernels.untyped import NON_FINITE
+from anyshape_kernels.untyped import NON_FINITE, spelled_number
 from anyshape_kernels.wording import brief
 
 MAX_RANK = 32
@@ -34,6 +34,7 @@ class _Type(NamedTuple):
 
 
 def _read_int(value: Any) -> Any:
+    value = spelled_number(value) if type(value) is str else value
     return value if type(value) is int and -INT64_MAX - 1 <= value <= INT64_MAX else _REFUSED
 
 

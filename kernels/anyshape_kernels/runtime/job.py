@@ -110,7 +110,7 @@ class Job:
             try:
                 given = Tensor.from_numpy(given.typed(dtype))
             except Invalid as error:
-                raise self._plan.unconvertible(name, dtype, error) from None
+                raise self._plan.unconvertible(name, dtype, error, self._sizes) from None
         return self._move(given, self._device)
 
     def _too_large(self, inputs: Inputs) -> TooLarge | None:

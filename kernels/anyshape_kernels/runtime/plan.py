@@ -118,13 +118,20 @@ class Plan:
     def error(self, failure: Failure, sizes: Sequence[int]) -> InvalidData:
         origin, message, dims = failure.fault
         text = message.format(*self.evaluator(dims)(sizes).tolist(), value=failure.value)
-        return InvalidData(f"{describe(origin)}: {text}", op=origin.op, node=origin.node)
+        return InvalidData(f"{self._describe(origin, sizes)}: {text}", op=origin.op, node=origin.node)
 
-    def unconvertible(self, name: str, dtype: DType, error: Invalid) -> Invalid:
+    def unconvertible(self, name: str, dtype: DType, error: Invalid, sizes: Sequence[int]) -> Invalid:
         detail, field = f"input {name!r}: {error.detail}", f"inputs.{name}"
         if origin := self._typed_by.get((name, dtype)):
-            return Invalid(f"{describe(origin)}: {detail}", op=origin.op, node=origin.node, field=field)
+            return Invalid(f"{self._describe(origin, sizes)}: {detail}", op=origin.op, node=origin.node, field=field)
         return Invalid(detail, field=field)
+
+    def _describe(self, origin: Origin, sizes: Sequence[int]) -> str:
+        """A graph's caller may not know the shapes that reach a node, so they are given."""
+        if origin.node is None or not origin.shapes:
+            return describe(origin)
+        shapes = (f"{key} {self.evaluator(shape)(sizes).tolist()}" for key, shape in origin.shapes)
+        return f"{describe(origin)} on {', '.join(shapes)}"
 
     def kernels(self) -> list[dict[str, Any]]:
         return [

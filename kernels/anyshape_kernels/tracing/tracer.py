@@ -20,7 +20,7 @@ from anyshape_kernels.tensor import Spec
 from anyshape_kernels.tracing.declared import DimensionNames
 from anyshape_kernels.tracing.grad import Grads
 from anyshape_kernels.tracing.scope import Operand, Result, Scope
-from anyshape_kernels.untyped import DEFAULT_DTYPES, NON_FINITE, Untyped
+from anyshape_kernels.untyped import DEFAULT_DTYPES, Untyped, spelled_number
 from anyshape_kernels.value import Value, Weak
 from anyshape_kernels.wording import brief, nearest
 
@@ -65,10 +65,11 @@ class Tracer:
             scope = Scope(self._program, {name: self._input(name, given) for name, given in self._inputs.items()})
             for call in self._program.calls:
                 checkpoint()
-                self._trace.origin = Origin(call.op, call.name)
                 operands = None
                 try:
                     operands = {key: scope.resolve(given, f"inputs.{key}") for key, given in call.inputs.items()}
+                    shapes = tuple((key, x.shape) for key, x in operands.items() if not isinstance(x, list))
+                    self._trace.origin = Origin(call.op, call.name, shapes)
                     apply = partial(self._apply, call, scope=scope)
                     results = around(call, operands, apply) if around else apply(operands)
                     if call.name is not None:
@@ -112,7 +113,7 @@ class Tracer:
         """An integer attribute, with the expressions in it worked out."""
         if isinstance(value, list | tuple):
             return [self._with_dimensions(item, field) if isinstance(item, str) else item for item in value]
-        if value in NON_FINITE:
+        if spelled_number(value) is not None:
             return value
         try:
             expression = parse(value)

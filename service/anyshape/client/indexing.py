@@ -25,7 +25,7 @@ def index(ops: LazyOps, x: Handle, key: Any) -> Handle:
             if part != slice(None):
                 slices.append((axis, *_bounds(part)))
         elif not _is_number(part):
-            gathers.append((axis, part))
+            gathers.append((axis, ops.full([0], 0, "int64") if isinstance(part, list) and not part else part))
         elif isinstance(part, Sym) or isinstance(size, Sym):  # only running can check it
             gathers.append((axis, ops.full([1], as_dim(part), "int64")))
             dropped.append(axis)

@@ -22,7 +22,7 @@ def flatten(tree: Any, found: list[Any]) -> Any:
         return type(tree), *[flatten(item, found) for item in tree]
     if isinstance(tree, dict):
         return dict, *[(key, flatten(item, found)) for key, item in tree.items()]
-    return type(tree), tree
+    return type(tree), tree.hex() if isinstance(tree, float) else tree  # -0.0 is not 0.0, and NaN is itself
 
 
 def tensors(tree: Any) -> list[Any]:

@@ -19,13 +19,13 @@ from anyshape_kernels.program import Number
 from anyshape_kernels.sharding.layout import Layout
 from anyshape_kernels.tensor import Spec, Tensor
 from anyshape_kernels.tracing import MAX_RANK, Described
-from anyshape_kernels.untyped import NON_FINITE, Untyped, to_array
+from anyshape_kernels.untyped import Untyped, spelled_number, to_array
 from anyshape_kernels.wording import brief
 
 
 def as_number(value: Any) -> Number | None:
     if isinstance(value, str):
-        return NON_FINITE.get(value)
+        return spelled_number(value)
     return value if isinstance(value, int | float) else None
 
 
