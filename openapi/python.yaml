@@ -1,0 +1,2 @@
+project_name_override: anyshape-client
+package_name_override: anyshape_client
