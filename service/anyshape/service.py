@@ -58,6 +58,7 @@ class Service:
         return self.store.nbytes if self.engine.device == "cpu" else 0
 
     def _relieve(self, nbytes: int) -> None:
+        self.uploads.forget_headers()
         self.graphs.free(nbytes)
         self.store.drop_copies()
 

@@ -28,6 +28,7 @@ T = TypeVar("T")
 # The cost of parsing one byte of JSON, in bytes that a kernel would move meanwhile.
 _PARSE_COST = 12
 _SMALL_HEADER = 16 << 10
+_CACHED_HEADER_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class BinaryRequest:
 class Uploads:
     def __init__(self, budget: Budget, workers: Workers, requests: Requests, json_bytes: int):
         self._budget, self._workers, self._requests, self._json_bytes = budget, workers, requests, json_bytes
-        self._headers: Recent[BinaryRequest] = Recent(32 << 20)  # about its bytes
+        self._headers: Recent[BinaryRequest] = Recent(_CACHED_HEADER_BYTES)
 
     async def json(self, caller: Caller, body: Body, read: Callable[[Any], T]) -> T:
         """Gives what `read` makes of the parsed body."""
@@ -106,6 +107,10 @@ class Uploads:
         for tensor in tensors.values():
             if tensor.dtype == "bool":
                 await self._workers.run(caller, tensor.nbytes, partial(normalise_bools, tensor.raw()))
+
+    def forget_headers(self) -> None:
+        """They keep their graphs, and so the memory that those have reserved."""
+        self._headers = Recent(_CACHED_HEADER_BYTES)
 
     async def _header_text(self, caller: Caller, body: Body) -> bytes:
         length = header_length(await body.read(PREFIX_BYTES), body.length)

@@ -8,6 +8,7 @@ import numpy as np
 import safetensors
 
 from anyshape.api.problems import status_of
+from anyshape.budget import forget_frames
 from anyshape.limits import Limits
 from anyshape.service import Service
 from anyshape.wire.body import Body
@@ -34,7 +35,7 @@ WORDS = [
     *("null", "true", "[]", "{}", "-1", "1e400", "0,", r"\ud800", r"\u0000", ".0", str(2**62), str(2**63)),
 ]
 
-service = Service(Engine("cpu", threads=1, memory=64 << 20), Limits())
+service = Service(Engine("cpu", threads=1, memory=64 << 20), Limits(wait_seconds=1))
 loop = asyncio.new_event_loop()
 
 
@@ -61,6 +62,7 @@ def check(data):
             compare(tensors, file)
         except AnyshapeError as error:
             assert 400 <= status_of(error) < 500 and len(error.detail.encode()) < 2000, error
+            forget_frames(error)
         service.release(caller)
     with suppress(AnyshapeError):
         unpack(file)

@@ -110,3 +110,16 @@ async def test_names_that_callers_may_not_choose(client):
     problem(await execute(client, graph(node("NaN", "assign", x=[1]), outputs=["NaN"])), 422, "'NaN'")
     problem(await execute(client, graph(outputs=["@w"]), inputs={"@w": [1]}), 422, "'@w'")
     problem(await execute(client, SCALE, attrs={"axis": 0}), 422, "attrs goes with op")
+
+
+@pytest.mark.parametrize("limits", [limits.Limits(wait_seconds=0.2)])
+async def test_remembered_headers_give_way_too(client, service):
+    request = graph(node("out", "assign", x={"dtype": "uint8", "shape": [3000], "base64": "A" * 4000}), outputs=["out"])
+    assert (await execute_binary(client, request)).status_code == 200
+    assert service.memory()["used"] == 3000
+
+    async def header_of_no_stated_length():
+        yield (BUDGET - 1).to_bytes(8, "little")
+
+    problem(await client.post("/v1/execute/binary", content=header_of_no_stated_length()), 400)
+    assert service.memory()["used"] == 0
