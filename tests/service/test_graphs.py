@@ -123,3 +123,16 @@ async def test_remembered_headers_give_way_too(client, service):
 
     problem(await client.post("/v1/execute/binary", content=header_of_no_stated_length()), 400)
     assert service.memory()["used"] == 0
+
+
+async def test_no_name_of_the_callers_reaches_generated_source(client):
+    mark = "zq'\"); "
+    ok(await upload(client, **{f"{mark}w": np.ones((3, 2), np.float32)}))
+    request = graph(
+        node(f"{mark}rows", "index_select", {"axis": 0}, x=ref(f"{mark}w"), index=f"{mark}i"),
+        node(f"{mark}square", "matmul", {"transpose_y": True}, x=f"{mark}rows", y=f"{mark}rows"),
+        node(f"{mark}out", "sort", x=f"{mark}square"),
+        outputs=[f"{mark}out"],
+    )
+    kernels = ok(await client.post("/v1/explain", json=request | {"inputs": {f"{mark}i": [2, 0]}}))["kernels"]
+    assert len(kernels) >= 3 and not any("zq" in kernel["source"] for kernel in kernels)
