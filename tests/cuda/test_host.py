@@ -60,6 +60,14 @@ def test_memory_is_pooled_and_bounded(driver, fake_engine):
     assert not driver.allocations
 
 
+def test_a_block_that_dies_in_a_cycle_is_still_allocated_when_it_is_reused(driver, fake_engine):
+    cycle = [fake_engine.pool.take(100)]
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    assert fake_engine.pool.take(100).address in driver.allocations
+
+
 def test_any_thread_may_copy_run_and_free(driver, fake_engine):
     case = VALUES["float32"]
     for task in (lambda: case.run(fake_engine), lambda: case.run(fake_engine), fake_engine.pool.trim):
@@ -175,7 +183,7 @@ def test_cublas_calls_keep_their_place_between_graphs(driver, gemms, fake_engine
     assert gemms == [1, "kernel", "kernel", 1, "kernel"]
 
 
-@pytest.mark.parametrize(("shape", "dtype"), [((9, 1 << 31), "float16"), ((1 << 16, 9), "float32"), ((9, 9), "int32")])
+@pytest.mark.parametrize(("shape", "dtype"), [((64, 1 << 25), "float16"), ((1 << 16, 9), "float32"), ((9, 9), "int32")])
 def test_what_cublas_cannot_take_goes_to_our_own_kernel(fake_engine, shape, dtype):
     program = Program.of_op("matmul", {"x": "x", "y": "x"}, {"transpose_y": True})
     assert "tiled" in fake_engine.explain(program, {"x": Spec(dtype, shape)})["kernels"][0]["source"]

@@ -7,7 +7,7 @@ import pytest
 
 from anyshape_kernels import cuda
 from anyshape_kernels.dtypes import ALL, NUMPY
-from anyshape_kernels.errors import Cancelled, InvalidData
+from anyshape_kernels.errors import Cancelled, InvalidData, TooLarge
 from anyshape_kernels.program import Call, Program
 from anyshape_kernels.runtime.engine import Engine
 from anyshape_kernels.tensor import Tensor
@@ -119,6 +119,12 @@ def test_a_stopped_run_is_cancelled(engine):
     case = VALUES["float32"]
     with pytest.raises(Cancelled):
         engine.prepare(case.program, case.tensors).run(case.tensors, np.ones(1, np.int64))
+
+
+def test_endless_work_is_refused(engine):
+    calls = Call("wide", "expand", {"x": "x"}, {"shape": [10**8, 10**8]}), Call("out", "sum", {"x": "wide"}, {})
+    with pytest.raises(TooLarge, match="cannot be stopped"):
+        engine.execute(Program(calls, ("out",)), tensors(x=normal(1, 1)))
 
 
 def test_threads_share_a_plan(engine):

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
+from anyshape_kernels import dims
 from anyshape_kernels.compiler.body import Word, bits
 from anyshape_kernels.compiler.loops import Buffer, Routine, View
 from anyshape_kernels.compiler.strides import contiguous, same
@@ -41,8 +42,8 @@ from anyshape_kernels.cuda.lanes import (
     thread,
     words,
 )
-from anyshape_kernels.cuda.step import BLOCK, Address, Kernel, Step, byte_strides, instance, start_of
-from anyshape_kernels.dims import ceil_div, minimum, product
+from anyshape_kernels.cuda.step import BLOCK, BUSY_BLOCKS, Address, Kernel, Step, byte_strides, instance, start_of
+from anyshape_kernels.dims import Dim, ceil_div, minimum, product
 from anyshape_kernels.dtypes import ITEMSIZE, DType
 
 # The frame, by byte: the sizes B, H, G, Q, K, D and E, two switches, and then the operands. Each of those is an address
@@ -77,10 +78,11 @@ def stepper(routine: Routine, mask: View | None, *more: View) -> Callable[..., S
     sizes = batches, heads, groups, queries, k.shape[1], depth, v.shape[-1], int(routine.params["causal"]), kind
     common = [*sizes, *operand_words(q), *key_words(k), *key_words(v), *mask_words(mask)]
     common += [word for view in more for word in operand_words(view)]
+    work = dims.maximum(product(q.shape[:-1]), BUSY_BLOCKS) * k.shape[1] * (depth + v.shape[-1])
 
-    def step(factory: Callable[..., Kernel], blocks: Any, *arguments: Word | Address) -> Step:
+    def step(factory: Callable[..., Kernel], blocks: Dim, *arguments: Word | Address) -> Step:
         source = instance(factory, q.buffer.dtype, k.buffer.dtype)
-        return Step(source, [*common, *arguments], blocks, 5 * BLOCK * ITEMSIZE[q.buffer.dtype])
+        return Step(source, [*common, *arguments], blocks, 5 * BLOCK * ITEMSIZE[q.buffer.dtype], work=work)
 
     return step
 

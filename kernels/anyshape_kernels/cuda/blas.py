@@ -52,7 +52,9 @@ def gemm_step(a: View, b: View, result: View) -> Gemm | None:
     if not (first and second and m * n < LIMIT and product(batch) < LIMIT):
         return None
     words = [n, m, a.shape[-1], product(batch), *first, *second, start_of(result), 0, n, m * n]
-    return Gemm(f"# cublasGemmStridedBatchedEx on {dtype}\n", words, dtype=dtype)
+    return Gemm(
+        f"# cublasGemmStridedBatchedEx on {dtype}\n", words, work=product(result.shape) * a.shape[-1], dtype=dtype
+    )
 
 
 class Blas:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from cuda.bindings import driver
@@ -14,8 +14,10 @@ from anyshape_kernels.cuda.blas import Blas, Gemm
 from anyshape_kernels.cuda.compile import cached_cubin
 from anyshape_kernels.cuda.step import BLOCK, Launch
 from anyshape_kernels.errors import Busy
-from anyshape_kernels.runtime.cache import KernelCache
 from anyshape_kernels.runtime.memory import Pool
+
+if TYPE_CHECKING:
+    from anyshape_kernels.runtime.cache import KernelCache
 
 OLDEST_CAPABILITY = (8, 0)
 # The extra's compiler makes cubins that only a driver for CUDA 13 can load.
@@ -68,8 +70,11 @@ class Owned:
 
     def __init__(self, handle: Any, release: Callable[..., object], *args: Any, needs: object = None):
         self.handle = handle
+        # The collector finalises all of a dead cycle, even an allocation that its block then hands back to the pool.
+        # It does not track arrays, so this one ends only when it is really freed.
+        self._life = np.empty(0)
         # The finaliser holds `needs` until it has run. At exit the driver may be gone, and it frees everything anyway.
-        weakref.finalize(self, lambda _: release(*args), needs).atexit = False
+        weakref.finalize(self._life, lambda _: release(*args), needs).atexit = False
 
 
 class Parameters:

@@ -1,13 +1,18 @@
 """From a kernel's source to a cubin. This needs no card and no driver."""
 
+from __future__ import annotations
+
 import functools
 import re
 import threading
 from importlib.metadata import version
 from types import SimpleNamespace
+from typing import TYPE_CHECKING
 
-from anyshape_kernels.cuda.step import BLOCK, Kernel
-from anyshape_kernels.runtime.cache import KernelCache
+from anyshape_kernels.cuda.step import Kernel
+
+if TYPE_CHECKING:
+    from anyshape_kernels.runtime.cache import KernelCache
 
 Capability = tuple[int, int]
 
@@ -23,7 +28,8 @@ def to_ptx(kernel: Kernel, capability: Capability) -> str:
         original = dispatcher.get_current_device
         dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=capability)
         try:
-            return cuda.compile_ptx(kernel, (cuda.types.int64,), cc=capability, launch_bounds=BLOCK)[0]
+            # No launch bounds: 256 threads always fit, and the assembler spends more registers when it knows that.
+            return cuda.compile_ptx(kernel, (cuda.types.int64,), cc=capability)[0]
         finally:
             dispatcher.get_current_device = original
 

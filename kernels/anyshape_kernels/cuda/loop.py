@@ -8,13 +8,15 @@ from anyshape_kernels.compiler.loops import Buffer, Loop
 from anyshape_kernels.compiler.strides import picked
 from anyshape_kernels.cuda.loop_source import LoopKernel
 from anyshape_kernels.cuda.step import BLOCK, BUSY_BLOCKS, WARP, Address, Step, axes_words
-from anyshape_kernels.dims import Dim, ceil_div, minimum, product
+from anyshape_kernels.dims import Dim, ceil_div, maximum, minimum, product
 from anyshape_kernels.dtypes import ITEMSIZE
 
 # Vectors for each thread: what a team is sized for, from where a row is split, and the least in a part.
 USUAL_TURNS, SPLIT_FROM_TURNS, PART_TURNS = 2, 32, 8
 # Every part of a later pass reads all of its row's partials. This is the most for each thread.
 MERGED_AGAIN = 32
+# About how much slower one thread is than the whole card.
+ALONE_SLOWER = 1 << 16
 
 
 def schedule(loop: Loop) -> list[Step]:
@@ -28,12 +30,13 @@ def schedule(loop: Loop) -> list[Step]:
     largest = 1 if kernel.scatters else BLOCK if kernel.along else BLOCK // minimum(vectors, WARP)
     team = minimum(largest, ceil_div(turns, USUAL_TURNS))
     source, faults = kernel.source, tuple(kernel.faults)
+    work = maximum(product(loop.shape), length * ALONE_SLOWER if kernel.scatters else 0)
 
     def step(phase: int, parts: Dim, items: Dim, partials: list[Word | Address]) -> Step:
         part_length = ceil_div(turns, parts) * (kernel.lanes if kernel.along else 1)
         geometry = items, rows, loop.shape[-1], length, part_length, parts, phase, team, len(outer)
         words = [*geometry, *partials, *operand_words(kernel, loop, len(outer))]
-        return Step(source, words, ceil_div(items * team, BLOCK), kernel.shared_bytes, faults)
+        return Step(source, words, ceil_div(items * team, BLOCK), kernel.shared_bytes, faults, work)
 
     row_blocks, phases = ceil_div(rows * team, BLOCK), kernel.phases
     if not (len(phases) > 1 and turns >= SPLIT_FROM_TURNS * largest and 2 * row_blocks <= BUSY_BLOCKS):

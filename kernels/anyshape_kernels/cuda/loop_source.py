@@ -10,19 +10,17 @@ and leaves partial totals, which later phases merge in a fixed order; phase -1 d
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
-
+from anyshape_kernels.compiler import lower
 from anyshape_kernels.compiler.body import Stage, bits, formula, total_dtype, varying
 from anyshape_kernels.compiler.exprs import roots, walk
 from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Store
-from anyshape_kernels.cuda.step import BLOCK
 from anyshape_kernels.compiler.writer import Writer, block_dtype, converted
-from anyshape_kernels.dtypes import FLOATS, ITEMSIZE, DType
+from anyshape_kernels.cuda.step import BLOCK
+from anyshape_kernels.dtypes import ITEMSIZE, DType
 
 # The first words of the frame. Then come the partials, the places, the constants and the outer axes.
 GEOMETRY = ("items", "rows", "columns", "length", "part_length", "parts", "phase", "wanted", "rank")
@@ -43,13 +41,7 @@ def lane_count(loop: Loop) -> int:
 
 
 def identity(expr: Expr, dtype: DType, lanes: int) -> str:
-    if expr.detail in ("add", "mul"):
-        number: float = expr.detail == "mul"
-    elif dtype in FLOATS or dtype == "bool":
-        number = expr.detail == "minimum" if dtype == "bool" else math.inf if expr.detail == "minimum" else -math.inf
-    else:
-        number = np.iinfo(dtype).max if expr.detail == "minimum" else np.iinfo(dtype).min
-    return f'from_bits({bits(number, dtype)}, "{dtype}", {lanes})'
+    return f'from_bits({bits(lower.identity(expr.detail, dtype), dtype)}, "{dtype}", {lanes})'
 
 
 def scans_in(exprs: list[Expr]) -> list[Expr]:
@@ -128,7 +120,8 @@ class LoopKernel(Writer):
         item += [f"row{number} = at{number}" for number in numbers]
         steps = ", ".join(f"step{number}" for number in numbers)
         each = 8 * (1 + len(numbers))
-        item += ["axis = 0", "while axis < rank:"]
+        # The second exit also keeps the compiler from unrolling this loop, which seldom turns twice.
+        item += ["axis = 0", "while rest and axis < rank:"]
         item += [f"    extent, {steps} = words(frame + {axes} + {each} * axis, {1 + len(numbers)})"]
         item += ["    rest, index = split(rest, extent)"]
         item += [f"    row{number} += index * step{number}" for number in numbers] + ["    axis += 1"]
@@ -225,7 +218,8 @@ class LoopKernel(Writer):
         return f"size * {self.lanes}" if self.along else "size"
 
     def point(self, stage: Stage, count: str) -> None:
-        for expr in stage.values:
+        # A load branches on alignment, so the compiler would not move it up to overlap with the others.
+        for expr in sorted(stage.values, key=lambda expr: expr.kind != "load" or bool(expr.args)):
             self.compute(expr, count)
         for expr in stage.reductions:
             name = f"{self.name(expr)}_block"

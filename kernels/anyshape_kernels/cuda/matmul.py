@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from anyshape_kernels.compiler.exprs import Exprs
 from anyshape_kernels.compiler.loops import Access, Expr, Loop, Routine, Store, View
+from anyshape_kernels.compiler.strides import same
 from anyshape_kernels.cuda import SIMULATED, loop
 from anyshape_kernels.cuda.blas import gemm_step
 from anyshape_kernels.cuda.common import failed_earlier, locate, split
@@ -25,8 +26,8 @@ from anyshape_kernels.cuda.lanes import (
     thread,
     words,
 )
-from anyshape_kernels.cuda.step import BLOCK, Kernel, Step, axes_words, byte_strides, instance, start_of
-from anyshape_kernels.dims import Dim, ceil_div, product
+from anyshape_kernels.cuda.step import BLOCK, BUSY_BLOCKS, Kernel, Step, axes_words, byte_strides, instance, start_of
+from anyshape_kernels.dims import Dim, ceil_div, maximum, product
 from anyshape_kernels.dtypes import ITEMSIZE, DType
 
 # Up to here a product is bound by reading its larger operand.
@@ -52,33 +53,29 @@ def schedule(routine: Routine) -> list[Step]:
         *(m, n, a.shape[-1], tiles, len(batch)),
         *axes_words(tuple(batch), a_strides, b_strides),
     ]
+    work = maximum(tiles, BUSY_BLOCKS) * TILE * TILE * a.shape[-1]
     source = instance(tiled, a.buffer.dtype, b.buffer.dtype, dtype)
-    return [Step(source, arguments, tiles, 2 * SIDE * PITCH * 4 * ITEMSIZE[dtype])]
+    return [Step(source, arguments, tiles, 2 * SIDE * PITCH * 4 * ITEMSIZE[dtype], work=work)]
 
 
 def as_reduction(a: View, b: View, result: View) -> Loop:
     """The thin side varies fastest, so the teams that share a line of the other operand find it in cache."""
     exprs, dtype = Exprs(), result.buffer.dtype
     *batch, m, n = result.shape
-    few_rows = bool(m <= THIN)
-
-    def arranged(outer: list[Dim], row: Dim, column: Dim, inner: Dim) -> tuple[Dim, ...]:
-        return (*outer, column, row, inner) if few_rows else (*outer, row, column, inner)
+    sizes: dict[int | str, Dim] = {**dict(enumerate(batch)), **({"n": n, "m": m} if m <= THIN else {"m": m, "n": n})}
+    sizes = {axis: size for axis, size in sizes.items() if not same(size, 1)} | {"k": a.shape[-1]}
 
     def access(view: View, axes: str) -> Access:
-        *outer, down, across = view.access.strides
-        strides = dict(zip(axes, (down, across)))
-        return Access(view.access.offset, arranged(outer, *(strides.get(axis, 0) for axis in "mnk")))
+        strides = dict(zip([*range(len(batch)), *axes], view.access.strides))
+        return Access(view.access.offset, tuple(strides.get(axis, 0) for axis in sizes))
 
     def operand(view: View, axes: str) -> Expr:
         value = exprs.make("load", view.buffer.dtype, (), view.buffer, access(view, axes))
         return value if value.dtype == dtype else exprs.make("apply", dtype, (value,), "cast")
 
-    total = exprs.make(
-        "reduce", dtype, (exprs.make("apply", dtype, (operand(a, "mk"), operand(b, "kn")), "mul"),), "add"
-    )
-    shape = arranged(batch, m, n, a.shape[-1])
-    return Loop(shape, len(shape) - 1, [Store(result.buffer, access(result, "mn"), total)])
+    term = exprs.make("apply", dtype, (operand(a, "mk"), operand(b, "kn")), "mul")
+    total = exprs.make("reduce", dtype, (term,), "add")
+    return Loop(tuple(sizes.values()), len(sizes) - 1, [Store(result.buffer, access(result, "mn"), total)])
 
 
 def tiled(a_dtype: DType, b_dtype: DType, dtype: DType) -> Kernel:

@@ -43,8 +43,13 @@ class Step:
     blocks: Dim = 1
     shared_bytes: int = 0
     faults: tuple[Fault, ...] = ()
-    # However small, a step may have to wait its turn at the card, so it never counts as quick.
-    cost: int = 1 << 20
+    # The points that it visits, or as many as the whole card would visit meanwhile. Left at 0 where memory bounds them.
+    work: Dim = 0
+
+    @property
+    def cost(self) -> Dim:
+        """However small, a step may have to wait its turn at the card, so it never counts as quick."""
+        return (1 << 18) + self.work
 
     @property
     def buffers(self) -> list[Buffer]:

@@ -14,7 +14,9 @@ from anyshape_kernels.compiler.loops import Buffer, Loop, Routine, Work
 from anyshape_kernels.cuda import SIMULATED, attention, gather_tree, loop, matmul, sort
 from anyshape_kernels.cuda.blas import Gemm
 from anyshape_kernels.cuda.step import MOST_BLOCKS, Address, Launch, Step
+from anyshape_kernels.dims import hint
 from anyshape_kernels.dtypes import ITEMSIZE
+from anyshape_kernels.errors import TooLarge
 from anyshape_kernels.runtime.cache import KernelCache
 from anyshape_kernels.runtime.memory import Pool
 from anyshape_kernels.runtime.recent import Recent
@@ -29,6 +31,8 @@ ROUTINES: dict[str, Callable[[Routine], Sequence[Step]]] = {
     "attention_grad": attention.schedule_grad,
 }
 
+# Broadcasts can ask for endless work on little memory.
+WORK_LIMIT = 1 << 48
 # A request to stop is noticed after at most this many steps.
 STEPS_BETWEEN_STOPS = 1024
 # Grids are rounded up to these, so that sizes which grow seldom need a new graph.
@@ -62,7 +66,13 @@ class CudaTarget:
         return {"name": self.name, **self.card.describe(), "memory": self.pool.limit}
 
     def schedule(self, work: Work) -> Sequence[Step]:
-        return loop.schedule(work) if isinstance(work, Loop) else ROUTINES[work.name](work)
+        steps = loop.schedule(work) if isinstance(work, Loop) else ROUTINES[work.name](work)
+        if steps[0].work > WORK_LIMIT:
+            needed = hint(steps[0].work)
+            raise TooLarge(
+                f"a CUDA kernel cannot be stopped, so it may do {WORK_LIMIT} operations; this needs {needed}"
+            )
+        return steps
 
     def link(
         self, steps: Sequence[Step], places: dict[Buffer, Place], evaluator: Evaluator

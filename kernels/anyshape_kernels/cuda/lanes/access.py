@@ -2,10 +2,11 @@
 
 from llvmlite import ir
 
-from anyshape_kernels.cuda.lanes.scalar import I8, I32, I64, Builder, bits_type, of_bits, to_bits
+from anyshape_kernels.cuda.lanes.scalar import I8, I32, I64, Builder, bits_type, extreme, lane_type, of_bits, to_bits
 from anyshape_kernels.dtypes import ITEMSIZE, DType
 
 GLOBAL, SHARED = 1, 3
+MOST_LANES = 16
 Values = list[ir.Value]
 
 
@@ -74,7 +75,9 @@ def write(b: Builder, dtype: DType, address: ir.Value, x: ir.Value) -> None:
 
 
 def active(b: Builder, lane: int, count: ir.Value) -> ir.Value:
-    return b.icmp_signed("<", I64(lane), count)
+    # Each lane then costs one comparison of 32 bits. The clamping is shared by all of them.
+    clamped = extreme("<", b, "int64", extreme(">", b, "int64", count, I64(0)), I64(MOST_LANES))
+    return b.icmp_signed("<", I32(lane), b.trunc(clamped, I32))
 
 
 def joined(b: Builder, *arms: tuple[Values, ir.Block]) -> Values:
@@ -87,13 +90,14 @@ def joined(b: Builder, *arms: tuple[Values, ir.Block]) -> Values:
 
 
 def gather(b: Builder, dtype: DType, addresses: Values, count: ir.Value) -> Values:
-    # An idle lane reads the first lane's address, which spares a branch for each and lets the loads overlap.
-    before = b.block
-    with b.if_then(active(b, 0, count)):
-        loaded = [read(b, dtype, b.select(active(b, i, count), at, addresses[0])) for i, at in enumerate(addresses)]
-        lanes = [b.select(active(b, i, count), x, x.type(0)) for i, x in enumerate(loaded)]
-        taken = lanes, b.block
-    return joined(b, taken, ([x.type(0) for x in lanes], before))
+    # The assembler turns these branches into predicates, so the loads overlap.
+    lanes = []
+    for i, address in enumerate(addresses):
+        skipped = [lane_type(dtype)(0)], b.block
+        with b.if_then(active(b, i, count)):
+            taken = [read(b, dtype, address)], b.block
+        lanes += joined(b, taken, skipped)
+    return lanes
 
 
 def ramp(b: Builder, start: ir.Value, step: ir.Value, n: int) -> Values:
