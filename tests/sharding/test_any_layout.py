@@ -54,7 +54,7 @@ def test_reshard_from_every_layout_to_every_layout(sharder, mesh, shape, dtype):
         sample.check(sharder)
 
 
-@pytest.mark.parametrize(("mesh", "shape"), [((3, 2), (4, 1, 5)), ((2, 2, 2), (3, 2))])
+@pytest.mark.parametrize(("mesh", "shape"), [((3, 2), (4, 1, 5)), ((2, 2, 2), (3,))])
 def test_reshard_with_more_axes(mesh, shape):
     for sample in reshard_samples(mesh, shape, "bfloat16"):
         sample.check(INTERPRETED)
