@@ -16,13 +16,17 @@ from tests.ops.case import Case, flatten, is_float, map_items
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
-@functools.cache
-def load(threads: int) -> dict[str, ModuleType]:
-    # Left alone, malloc unmaps each large result and faults the next one in, and we would win on that alone.
+def keep_pages() -> None:
+    """Left alone, malloc unmaps each large result and faults the next one in, and we would win on that alone."""
     libc = ctypes.CDLL(None)
     if hasattr(libc, "mallopt"):
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+@functools.cache
+def load(threads: int) -> dict[str, ModuleType]:
+    keep_pages()
     # Intel's OpenMP would spin for 200 ms after each batch. 5 ms outlasts any gap within one.
     os.environ |= {"OMP_NUM_THREADS": str(threads), "KMP_BLOCKTIME": "5"}
     from benchmarks.peers import paddlepaddle, pytorch

@@ -5,12 +5,15 @@ from __future__ import annotations
 import argparse
 import logging
 import os
+import re
 import secrets
 import socket
 import sys
 import time
+from contextlib import suppress
 from importlib.metadata import version
 from importlib.util import find_spec
+from pathlib import Path
 from typing import NoReturn
 
 from anyshape.cluster.launcher import NEEDS_EXTRA
@@ -52,6 +55,8 @@ def _serve(options: argparse.Namespace) -> NoReturn:
     job = bytearray(secrets.token_bytes(8))
     WORLD.Bcast(job)
     neighbours = WORLD.Split_type(MPI.COMM_TYPE_SHARED)
+    WORLD.Barrier()
+    _unlink_shared_memory()
     hello = {"job": job.hex(), "rank": WORLD.rank, "size": WORLD.size, "pid": os.getpid()}
     lifeline = Lifeline(_join(options, hello | {"role": "lifeline"}))
 
@@ -76,6 +81,13 @@ def own_card(visible: str | None, place: int) -> str:
         return str(place)
     cards = visible.split(",")
     return cards[place % len(cards)]
+
+
+def _unlink_shared_memory() -> None:
+    """MPICH removes its files only as it finalises. Once every rank has mapped them, they need no name."""
+    with suppress(FileNotFoundError):
+        for path in set(re.findall(r"/dev/shm/mpich_shm_\w+$", Path("/proc/self/maps").read_text(), re.MULTILINE)):
+            Path(path).unlink(missing_ok=True)
 
 
 def _join(options: argparse.Namespace, hello: Message) -> Link:
