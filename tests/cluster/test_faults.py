@@ -30,7 +30,7 @@ from tests.cluster.ranks import (
     stat,
     wait_until_ended,
 )
-from tests.service.calls import execute, graph, node, ok, op, out, problem, ref, tensor
+from tests.service.calls import execute, graph, node, ok, op, out, problem, ref, tensor, upload
 from tests.serving import COMMAND, wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -62,6 +62,9 @@ def server():
 
 def store_and_check(http):
     wait_for(lambda: pids(http), "the ranks")
+    # A job's first command, here with more data than a socket holds.
+    ok(upload(http, large=np.zeros(1 << 20, np.float32)))
+    put(http, "rows", ref("large") | {"dist": dist([2], [0])})
     put(http, "rows", cut(X, [2], [0, -1]))
     assert np.array_equal(array(out(execute(http, SUM))), 2 * X)
 

@@ -54,7 +54,8 @@ class Rank:
 
     def _run(self, command: Message) -> list[Tensor]:
         """The ranks vote before each collective and at the end. So when one fails, none is left waiting for it."""
-        mesh = communicator(range(command["size"]))
+        # The server sends to one rank after another, so nothing may wait for a peer before the inputs have been read.
+        mesh = range(command["size"])
         steps = self._steps(command, self._lifeline.begin(command["number"]))
         while True:
             try:
@@ -63,7 +64,7 @@ class Rank:
                 _go_on(mesh)
                 return finished.value
             except Exception as error:
-                all_agree(mesh, False)
+                all_agree(communicator(mesh), False)
                 raise self._as_reported(error) from None
             _go_on(mesh)
             perform(exchange, communicator(group))
@@ -120,6 +121,6 @@ class Rank:
         return AnyshapeError(f"rank {self._rank} failed; its output has the cause")
 
 
-def _go_on(mesh: Any) -> None:
-    if not all_agree(mesh, True):
+def _go_on(mesh: range) -> None:
+    if not all_agree(communicator(mesh), True):
         raise Cancelled("another rank failed")
