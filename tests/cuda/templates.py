@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from anyshape_kernels.cuda.matmul import TILE
 from anyshape_kernels.cuda.step import BLOCK, MOST_BLOCKS
 from anyshape_kernels.dtypes import NUMPY
 from anyshape_kernels.program import Call, Program
@@ -13,6 +12,8 @@ RNG = np.random.default_rng(0)
 LONG = 300 * BLOCK + 3
 # More than one turn of a block.
 SEQUENCE = 2 * BLOCK + 1
+# As in cuda/matmul.py, which cannot be imported without the extra.
+TILE = 4 * round(BLOCK**0.5)
 
 
 def normal(*shape, dtype="float32"):
