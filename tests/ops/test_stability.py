@@ -64,6 +64,5 @@ def test_a_new_size_needs_no_new_kernel(engine, op):
         needed = sources(engine, case)
         if row.dtypes(form, gradient=True):
             needed |= sources(engine, case.gradient(case.random_cotangents(rng)))
-        # Odd and even sizes may differ once: where a step divides the rows, a strided view is one long row.
-        assert number < 2 or needed <= seen, f"sizes {sizes}"
+        assert number == 0 or needed <= seen, f"sizes {sizes}"
         seen |= needed

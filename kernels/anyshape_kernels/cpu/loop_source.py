@@ -91,9 +91,13 @@ class TileWriter(Writer):
         number = self.number(place)
         return f"at{number} + row * down{number}" if moves_down else f"at{number}"
 
+    def is_within_a_row(self, access: Access) -> bool:
+        """Whether its address counts the row. Counting a stride of 0 too lets one kernel serve one row or many."""
+        return True
+
     def corner(self, buffer: Buffer | None, access: Access) -> tuple[str, str]:
         """The address of the first lane, and the step from lane to lane."""
-        start = self.row_start((buffer, access), access.strides[-2] != 0)
+        start = self.row_start((buffer, access), self.is_within_a_row(access))
         stride, itemsize = access.strides[-1], ITEMSIZE[buffer.dtype] if buffer else 1
         step = str(stride * itemsize) if stride in (0, 1, -1) else f"across{self.number((buffer, access))}"
         return (start if stride == 0 else f"{start} + column * {step}"), step
@@ -282,6 +286,9 @@ class DownColumns(TileWriter):
                 self.reduce(stage, number)
             elif stage.stores:
                 self.run_pass(stage)
+
+    def is_within_a_row(self, access: Access) -> bool:
+        return access.strides[-2] != 0
 
     def recall(self, needed: list[Expr]) -> None:
         for expr in self.waiting:
