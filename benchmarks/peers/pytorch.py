@@ -88,7 +88,8 @@ OPS: dict[str, Callable[..., Any]] = {
     "embedding": lambda x, weight: F.embedding(x, weight),
     "one_hot": lambda x, num_classes: torch.zeros(len(x), num_classes).scatter_(1, x[:, None].long(), 1.0),
     "topk": lambda x, k: x.topk(k),
-    "sort": lambda x: x.sort().values,
+    # Ties decide where a gradient goes.
+    "sort": lambda x: x.sort(stable=x.requires_grad).values,
     "linear": lambda x, weight, bias: torch.addmm(bias, x, weight),
     "layer_norm": lambda x, weight, bias, normalized_shape: F.layer_norm(x, normalized_shape, weight, bias),
     "rms_norm": lambda x, weight, normalized_shape: F.rms_norm(x, normalized_shape, weight, 1e-5),

@@ -23,7 +23,8 @@ from anyshape_kernels.dims import ceil_div, maximum, minimum, product
 from anyshape_kernels.dtypes import ITEMSIZE
 
 # The beams of a tile: enough that threads seldom share a cache line, and few enough to stay in the first-level cache.
-FEWEST_BEAMS, MOST_BEAMS = 32, 512
+FEWEST_BEAMS, MOST_BEAMS = 32, 2048
+BEAMS_IN_A_LINE = 8
 ENOUGH_TILES = 4
 
 IDS, PARENTS, OUT, PARAMS = (OPERANDS + operand * OPERAND_WORDS for operand in range(4))
@@ -88,7 +89,8 @@ def trace_beams(frame: Any, dtype: str) -> None:
                 store(out + column * out_beam, load(ids + beam * ids_beam, dtype, 1))
                 current[row * columns + column] = first(load(parents + beam * parents_beam, dtype, 1))
             # The jump back to the step before is one that the hardware does not foresee.
-            prefetch(ids - ids_time)
-            prefetch(parents - parents_time)
-            prefetch(out - out_time)
+            for column in range(0, columns, BEAMS_IN_A_LINE):
+                prefetch(ids - ids_time + column * ids_beam)
+                prefetch(parents - parents_time + column * parents_beam)
+                prefetch(out - out_time + column * out_beam)
             ids, parents, out = ids + ids_row, parents + parents_row, out + out_row

@@ -18,7 +18,7 @@ from numba.extending import intrinsic
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES, REGISTERS
 from anyshape_kernels.cpu.lanes.binding import Word
 from anyshape_kernels.cpu.lanes.casts import cast
-from anyshape_kernels.cpu.lanes.memory import load, load_splat, load_strided, prefetch, store
+from anyshape_kernels.cpu.lanes.memory import CACHE_LINE, load, load_splat, load_strided, prefetch, store
 from anyshape_kernels.cpu.lanes.vector import (
     SCALAR,
     Vec,
@@ -44,7 +44,6 @@ PANEL_BYTES = TILE_VECTORS[0] * REGISTER_BYTES
 
 PREFETCH_ROWS = 16
 PREFETCH_BYTES = 1024
-CACHE_LINE = 64
 
 
 class Matrix(NamedTuple):

@@ -15,9 +15,12 @@ from anyshape_kernels.tensor import Shape
 TILE_POINTS = 1 << 13
 # Both sides of a transposed tile stay in the first-level cache.
 TRANSPOSED_TILE = 64
-STRIP_COLUMNS = 2048
+STRIP_COLUMNS, NARROWEST_STRIP = 2048, 448
 # Narrower, so that a later pass finds the strip in cache.
 REVISITED_STRIP_COLUMNS = 256
+
+# A result this large would have left the caches before anything reads it.
+STREAMED_BYTES = 16 << 20
 
 # A reduction is split by sizes alone, so that its result does not depend on the number of threads.
 ENOUGH_TILES = 32
@@ -43,7 +46,9 @@ def schedule(loop: Loop) -> list[Step]:
 
     length = loop.shape[loop.axis]
     points = length * points_across
-    if not (points > 2 * SHORTEST_PART and (tiles < ENOUGH_TILES or points > LONGEST_PART)):
+    # Merging costs a strip as many totals as it has columns, so it takes more points to repay.
+    shortest = SHORTEST_PART * (8 if isinstance(writer, DownColumns) else 2)
+    if not (points > shortest and (tiles < ENOUGH_TILES or points > LONGEST_PART)):
         return [step(loop, writer, tile)]
     part_points = minimum(LONGEST_PART, maximum(SHORTEST_PART, points * tiles // ENOUGH_TILES))
     part = ceil_div(part_points, points_across * 64) * 64
@@ -73,8 +78,8 @@ def tile_width(loop: Loop) -> int:
 
 
 def strip_width(columns: Dim, widest: int, writer: TileWriter) -> Dim:
-    """Strips of equal width. Where the rows cannot be split, there are several so that threads can share them."""
-    strips = maximum(ceil_div(columns, widest), 1 if writer.reduces else 4)
+    """Strips of equal width, and several so that threads can share them. Only a reduction can split its rows instead."""
+    strips = maximum(ceil_div(columns, widest), minimum(4, columns // NARROWEST_STRIP) if writer.reduces else 4)
     return minimum(columns, ceil_div(columns, strips * writer.lanes) * writer.lanes)
 
 
@@ -99,13 +104,15 @@ def step(
             size, strides = shared_layout(place, shape, parts, down)
             operands.append(Operand(shared.setdefault(place, Buffer(place.dtype, size)), 0, strides))
         else:
-            row_bytes = 0 if place.per == "part" else ceil_div(tile[1] * ITEMSIZE[place.dtype], 64) * 64
+            padded = ceil_div(tile[1], 64) * 64
+            row_bytes = 0 if place.per == "part" else padded * ITEMSIZE[place.dtype]
             whole_strip = down and place.per == "point"
             operands.append(Operand(OWN_SCRATCH, scratch, (*outer_zeros, row_bytes if whole_strip else 0, 0)))
             scratch = scratch + row_bytes * (tile[0] if whole_strip else 1)
     if phase >= 0 and not writer.stages[phase].has_pass:
         shape = (*shape[:-2], 1, shape[-1]) if down else (*shape[:-1], 1)
-    params = (*(word for word, _, _ in writer.constants), phase, parts, part, loop.shape[-1])
+    written = product(shape) * sum(ITEMSIZE[store.buffer.dtype] for store in loop.stores)
+    params = (*(word for word, _, _ in writer.constants), phase, parts, part, loop.shape[-1], written // STREAMED_BYTES)
     cost = product(shape) * cost_of_a_point(loop, writer)
     return Step(writer.source, shape, tile, tuple(operands), params, cost, scratch, tuple(writer.faults))
 

@@ -23,7 +23,7 @@ from anyshape_kernels.dtypes import ITEMSIZE, DType
 
 # float32 lanes take this many additions before they are emptied into float64.
 ADDS_IN_A_BLOCK = 32
-ROWS_IN_A_BLOCK = 8
+ROWS_IN_A_BLOCK = 16
 
 
 class Temporary(NamedTuple):
@@ -56,7 +56,7 @@ class TileWriter(Writer):
 
     @functools.cached_property
     def source(self) -> str:
-        """Params: the constants, then the phase (-1 for all), the parts, their length, and the loop's columns."""
+        """Params: the constants, the phase (-1 for all), the parts, their length, all columns, and whether to stream."""
         body = "\n".join(self.lines)
         arguments = {"rows": f"frame[{ROWS}]", "columns": f"frame[{COLUMNS}]", "status": f"frame[{STATUS}]"}
         word = OPERANDS
@@ -68,7 +68,7 @@ class TileWriter(Writer):
             word += 1
         arguments |= {"phase": f"frame[{word}]", "parts": f"frame[{word + 1}]"}
         arguments["part"] = f"frame[{self.part_start}] // frame[{word + 2}]"
-        arguments["width"] = f"frame[{word + 3}]"
+        arguments |= {"width": f"frame[{word + 3}]", "huge": f"frame[{word + 4}]"}
         used = set(re.findall(r"\w+", body))
         head = "".join(f"    {name} = {value}\n" for name, value in arguments.items() if name in used)
         functions = ", ".join(sorted(set(re.findall(r"(\w+)\(", head + body))))
@@ -155,7 +155,9 @@ class TileWriter(Writer):
             if store.combine:
                 value = f"{store.combine}({self.read(store.buffer.dtype, address, step)}, {value})"
             if step == str(ITEMSIZE[store.buffer.dtype]):
-                self.line(f"store({address}, {value}, count)")
+                self.line(
+                    f"store({address}, {value}, count)" if store.index else f"stream({address}, {value}, count, huge)"
+                )
             else:
                 self.line(f"store_strided({address}, {step}, {value}, count)")
 
@@ -163,10 +165,10 @@ class TileWriter(Writer):
         return f"{self.row_start(temporary, temporary.per == 'point')} + column * {ITEMSIZE[temporary.dtype]}"
 
     def fetch(self, temporary: Temporary) -> str:
-        return self.read(temporary.dtype, self.slot(temporary), str(ITEMSIZE[temporary.dtype]))
+        return f'load({self.slot(temporary)}, "{temporary.dtype}", {self.lanes}{counted(temporary)})'
 
     def set_aside(self, temporary: Temporary, value: str) -> None:
-        self.line(f"store({self.slot(temporary)}, {value}, count)")
+        self.line(f"store({self.slot(temporary)}, {value}{counted(temporary)})")
 
     def point(self, stage: Stage) -> None:
         """One vector of a pass."""
@@ -178,7 +180,8 @@ class TileWriter(Writer):
         for expr in stage.kept:
             self.set_aside(Temporary("point", expr.dtype, expr), self.use(expr, self.lanes))
         for expr in stage.reductions:
-            self.line(f"{self.name(expr)}_block = {expr.detail}({self.name(expr)}_block, {self.addend(expr)})")
+            # With the total second, a maximum's test for NaN is not on the chain from one vector to the next.
+            self.line(f"{self.name(expr)}_block = {expr.detail}({self.addend(expr)}, {self.name(expr)}_block)")
         for store in stage.stores:
             self.store(store, self.lanes)
 
@@ -194,6 +197,11 @@ class TileWriter(Writer):
 
     def with_block(self, expr: Expr, total: str) -> str:
         return f"{expr.detail}({total}, {converted(f'{self.name(expr)}_block', block_dtype(expr), total_dtype(expr))})"
+
+
+def counted(temporary: Temporary) -> str:
+    """Columns' values are padded to whole vectors, as a load must wait long for a masked store."""
+    return "" if temporary.per == "column" else ", count"
 
 
 class AlongRows(TileWriter):
@@ -216,8 +224,23 @@ class AlongRows(TileWriter):
                     for expr in stage.values:
                         if expr.kind == "scan":
                             self.line(f"{self.name(expr)}_total = {self.identity(expr, total_dtype(expr), self.lanes)}")
-                    with self.each_vector():
-                        self.point(stage)
+                    self.last_pass(stage)
+
+    def last_pass(self, stage: Stage) -> None:
+        """Where no total depends on how the lanes fall, the first vector is cut short to align the rest."""
+        lead = stage.stores[0]
+        if lead.index or lead.access.strides[-1] != 1 or any(expr.kind == "scan" for expr in stage.values):
+            with self.each_vector():
+                self.point(stage)
+            return
+        start = self.row_start((lead.buffer, lead.access), True)
+        self.line("column = 0")
+        self.line(f"end = until_aligned({start}, {ITEMSIZE[lead.buffer.dtype]}, columns)")
+        with self.block("while column < columns"):
+            self.line("count = end - column")
+            self.point(stage)
+            self.line(f"column = column + {self.lanes} if count > {self.lanes} else end")
+            self.line("end = columns")
 
     def reduce(self, stage: Stage, number: int) -> None:
         totals = {expr: f"{self.name(expr)}_total" for expr in stage.reductions}

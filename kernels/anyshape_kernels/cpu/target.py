@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import platform
 import struct
 import threading
@@ -123,16 +122,16 @@ def record(team_step: TeamStep, kernels: list[int], places: dict[Buffer, Place])
 
 
 def launcher(team: Team, words: np.ndarray, faults: Sequence[Sequence[Fault]]) -> Launcher:
-    enter, tape_address, team_address = team.run, words.ctypes.data, team.address
+    enter, opening = team.run, PACKERS[tape.STOP](0, 0, 0, words.ctypes.data, team.address)
+    unstoppable = opening + bytes(8)
 
     # The default argument keeps the tape alive.
     def launch(addresses: Sequence[int], stop: np.ndarray | None, words: np.ndarray = words) -> Failure | None:
+        head = unstoppable if stop is None else opening + PACKERS[1](address_of(stop))
         # These bytes are new and go nowhere else, so the tape may write its status into them.
-        run = packer(len(addresses))(
-            0, 0, 0, tape_address, team_address, 0 if stop is None else address_of(stop), *addresses
-        )
+        run = head + PACKERS[len(addresses)](*addresses)
         enter(run)
-        if run.startswith(NO_FAULT):
+        if run[0:8] == NO_FAULT:
             return None
         status = memoryview(run).cast("q")
         return Failure(faults[status[tape.FAILED_STEP]][status[FAULT] - 1], status[OFFENDER])
@@ -140,9 +139,14 @@ def launcher(team: Team, words: np.ndarray, faults: Sequence[Sequence[Fault]]) -
     return launch
 
 
-@functools.lru_cache(maxsize=1024)
-def packer(addresses: int) -> Callable[..., bytes]:
-    return struct.Struct(f"{tape.ADDRESSES + addresses}q").pack
+class Packers(dict[int, Callable[..., bytes]]):
+    """By count, what makes bytes of that many words."""
+
+    def __missing__(self, count: int) -> Callable[..., bytes]:
+        return self.setdefault(count, struct.Struct(f"{count}q").pack)
+
+
+PACKERS = Packers()
 
 
 def address_of(array: np.ndarray) -> int:

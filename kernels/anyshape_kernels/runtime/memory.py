@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import mmap
 import threading
 from collections.abc import Callable
@@ -34,6 +35,7 @@ def allocate_on_host(nbytes: int) -> Allocation:
     return array.ctypes.data, array
 
 
+@functools.lru_cache(maxsize=4096)
 def size_class(nbytes: int) -> int:
     """Rounds up by at most a sixteenth, so that nearby sizes share blocks."""
     step = 1 << (nbytes.bit_length() - 5) if nbytes > 16 * ALIGNMENT else ALIGNMENT
@@ -77,7 +79,7 @@ class Pool:
 
     def take(self, nbytes: int) -> Block:
         """Aligned memory with whatever was in it. Raises TooLarge or Busy rather than pass the limit."""
-        size = nbytes if nbytes in self._idle else size_class(nbytes)
+        size = size_class(nbytes)
         try:
             idle = self._idle[size]
             return Block(size, idle.pop(), idle.append)

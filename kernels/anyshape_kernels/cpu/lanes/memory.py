@@ -25,6 +25,8 @@ from anyshape_kernels.cpu.lanes.vector import (
     select,
 )
 
+CACHE_LINE = 64
+_LONG_ROW_BYTES = 1024
 _INT32 = ir.IntType(32)
 _BYTES = ir.IntType(8).as_pointer()
 
@@ -85,17 +87,42 @@ def load(address: Word, dtype: str, n: int, count: Word | None = None) -> Vec:
     return by_count(count, n, partial, lambda: _read(address, dtype, n))
 
 
+def _store_some(address: Word, v: Vec, some: Word) -> None:
+    if _has_masks(v.dtype):
+        arguments = v.value, _pointer(address), _INT32(_size(v.dtype)), leading(some, v.n, v.bits).value
+        call(f"llvm.masked.store.{v.suffix}.p0", ir.VoidType(), *arguments)
+    else:
+        _copy(address, _spill(v), some * _size(v.dtype))
+
+
 def store(address: Word, v: Vec, count: Word | None = None) -> None:
     v = _encoded(v)
+    by_count(count, v.n, lambda some: _store_some(address, v, some), lambda: _write(address, v))
 
-    def partial(some: Word) -> None:
-        if _has_masks(v.dtype):
-            arguments = v.value, _pointer(address), _INT32(_size(v.dtype)), leading(some, v.n, v.bits).value
-            call(f"llvm.masked.store.{v.suffix}.p0", ir.VoidType(), *arguments)
-        else:
-            _copy(address, _spill(v), some * _size(v.dtype))
 
-    by_count(count, v.n, partial, lambda: _write(address, v))
+def stream(address: Word, v: Vec, count: Word, wanted: Word) -> None:
+    """A store that, if wanted and if it fills whole cache lines, goes past the caches and so reads nothing first.
+
+    The locked instruction with which a thread ends its task makes such stores visible to the others.
+    """
+
+    def past_the_caches() -> None:
+        write = builder().store(v.value, _pointer(address, v.dtype, v.n), align=CACHE_LINE)
+        write.set_metadata("nontemporal", builder().module.add_metadata([_INT32(1)]))
+
+    def full() -> None:
+        branch(wanted.ne(0) & (address & CACHE_LINE - 1).eq(0), past_the_caches, lambda: _write(address, v), odds=1)
+
+    if AVX2 and v.n * v.bits >= 8 * CACHE_LINE:
+        by_count(count, v.n, lambda some: _store_some(address, v, some), full)
+    else:
+        store(address, v, count)
+
+
+def until_aligned(address: Word, itemsize: int, columns: Word) -> Vec:
+    """Where a long row's first vector should end for the later ones to start on cache lines, or else `columns`."""
+    ahead = (-address & CACHE_LINE - 1) // itemsize
+    return select(ahead.ne(0) & (columns >= _LONG_ROW_BYTES // itemsize), ahead, columns)
 
 
 def load_splat(address: Word, dtype: str, n: int) -> Vec:

@@ -234,11 +234,13 @@ def fma(a: Vec, b: Operand, c: Operand) -> Vec:
     return a.apply("fmuladd", b, c) if a.kind == "float" else a * b + c
 
 
-def branch(rare: Vec, if_rare: Callable[[], Vec | None], otherwise: Callable[[], Vec | None]) -> Vec | None:
+def branch(
+    rare: Vec, if_rare: Callable[[], Vec | None], otherwise: Callable[[], Vec | None], odds: int = 2000
+) -> Vec | None:
     """Emits both arms, the first out of line, and merges their values."""
     emit = builder()
     cold, hot, merged = (emit.append_basic_block(name) for name in ("rare", "usual", "merged"))
-    emit.cbranch(rare.value, cold, hot).set_weights([1, 2000])
+    emit.cbranch(rare.value, cold, hot).set_weights([1, odds])
     arms = []
     for block, arm in ((cold, if_rare), (hot, otherwise)):
         emit.position_at_end(block)
