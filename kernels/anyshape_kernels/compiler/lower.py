@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 HEAVIEST = 48
 # As light as a load and a cast: cheaper to repeat than to store.
 LIGHT = 2
+QUICK, QUICK_STEPS = frozenset({"cast", "lt", "le", "and_"}), 6
 # Each routine's results are zero when one of these operands is empty.
 VANISHES_WITH = {"matmul": (0,), "attention": (2,), "attention_grad": (2, 3), "argsort": (), "gather_tree": ()}
 # The operands that it reads as halves.
@@ -61,11 +62,11 @@ def data_inputs(node: Node) -> Sequence[Value]:
     return node.inputs[:1] if node.primitive.name == "with_gradient" else node.inputs
 
 
-def lower(trace: Trace, outputs: Sequence[Value], exprs: Exprs) -> Lowered:
+def lower(trace: Trace, outputs: Sequence[Value], exprs: Exprs, may_overwrite: bool) -> Lowered:
     # Nothing need be computed for an empty result, so neither need what only it reads.
     nodes = trace.live(outputs, lambda node: () if gives_nothing(node) else data_inputs(node))
     uses = Counter([*outputs, *(value for node in nodes for value in set(data_inputs(node)))])
-    lowering = Lowering(exprs)
+    lowering = Lowering(exprs, may_overwrite)
     for node in nodes:
         lowering.add(node, uses)
     buffers = {value: lowering.output(value) for value in dict.fromkeys(outputs)}
@@ -79,8 +80,8 @@ def gives_nothing(node: Node) -> bool:
 class Lowering:
     """Has one method for each primitive, which is given the node's output and its lowered inputs."""
 
-    def __init__(self, exprs: Exprs):
-        self.exprs = exprs
+    def __init__(self, exprs: Exprs, may_overwrite: bool):
+        self.exprs, self._may_overwrite = exprs, may_overwrite
         self.lazy: dict[Value, Lazy] = {}
         self.works: list[Work] = []
         self.inputs: dict[Buffer, str] = {}
@@ -99,7 +100,7 @@ class Lowering:
         for value, result in zip(node.outputs, results):
             if is_empty(value.shape):
                 result = self.filled(value.dtype, value.shape, 0)
-            elif result.weight > (LIGHT if uses[value] > 1 else HEAVIEST):
+            elif result.weight > HEAVIEST or (uses[value] > 1 and not is_repeatable(result)):
                 result = self.stored(result)
             self.lazy[value] = result
 
@@ -290,8 +291,9 @@ class Lowering:
     def scatter(self, out: Value, base: Lazy, index: Lazy, updates: Lazy, axis: int, combine: Combine | None) -> Lazy:
         result = self.copied(self.credited(base))
         if not is_empty(index.shape):
-            # Checks run in loops of their own, so that a scatter in place is never left half done.
-            index, updates = (self.stored(x) if has_check(x.expr) else x for x in (index, updates))
+            if self._may_overwrite:
+                # Checks run in loops of their own, so that a scatter in place is never left half done.
+                index, updates = (self.stored(x) if has_check(x.expr) else x for x in (index, updates))
             strides = contiguous(out.shape).strides
             access = Access(0, replaced(strides, axis, 0))
             offsets = self.scaled(index, strides[axis])
@@ -312,6 +314,15 @@ class Lowering:
         results = [View(Buffer(v.dtype, product(shape)), shape, contiguous(shape)) for v, shape in zip(outputs, shapes)]
         self.works.append(Routine(name, tuple(views), tuple(results), params, {self.node.origin: None}))
         return [self.loaded(result.buffer, result.shape) for result in results]
+
+
+def is_repeatable(x: Lazy) -> bool:
+    """Whether computing it again for each use costs no more than reading it back: a few quick steps from one load."""
+    if x.weight <= LIGHT or x.weight > 2 * QUICK_STEPS:
+        return x.weight <= LIGHT
+    parts = [expr for expr in walk([x.expr]) if expr.kind != "constant"]
+    is_quick = all(expr.kind != "apply" or expr.detail in QUICK for expr in parts)
+    return is_quick and len(parts) <= QUICK_STEPS and sum(expr.kind == "load" for expr in parts) <= 1
 
 
 def never_empty(shape: Shape) -> Shape:

@@ -368,8 +368,10 @@ class DownColumns(TileWriter):
             with self.each_vector():
                 for expr in stage.reductions + scans:
                     self.set_aside(total(expr), self.identity(expr, total_dtype(expr), self.lanes))
-        with self.counting("top", "0", "rows", ROWS_IN_A_BLOCK):
-            self.line(f"bottom = top + {ROWS_IN_A_BLOCK}")
+        # With no totals to keep in registers, memory is best walked a row at a time.
+        block = ROWS_IN_A_BLOCK if stage.reductions or scans else 1
+        with self.counting("top", "0", "rows", block):
+            self.line(f"bottom = top + {block}")
             self.line("bottom = bottom if bottom < rows else rows")
             with self.each_vector():
                 self.recall(pass_inputs(stage))

@@ -41,10 +41,13 @@ NO_BASE, SCRATCH_OF_THREAD = -1, -2
 FAILED_STEP, TAPE, TEAM, STOP, ADDRESSES = range(2, 7)
 
 # A team. Words that different threads write lie a cache line apart.
-THREADS, ACQUIRE, RELEASE, YIELD, STARTED, CLOSING = range(6)
+THREADS, ACQUIRE, RELEASE, YIELD, GET_CPU, SET_CPUS, STARTED, CLOSING = range(8)
 TAKEN, UNCLAIMED, OFFERED_STEP, OFFERED_RUN, OFFERED_TASKS, DONE = 8, 16, 17, 18, 19, 24
-# Then, for each helper, whether it sleeps and the lock that it sleeps on.
-HELPERS, HELPER_WORDS = 32, 8
+# The cores that the process may use, as a bit mask.
+CPUS, CPU_WORDS = 32, 16
+# Then for each helper: whether it sleeps, the lock that it sleeps on, its thread's id, and 1 + the core that it shuns.
+HELPERS, HELPER_WORDS = CPUS + CPU_WORDS, 8
+LOCK, THREAD_ID, SHUNNED = range(1, 4)
 
 # Handing a task to another core takes about as long as moving this many bytes.
 TASK_COST = 48 << 10
@@ -112,7 +115,7 @@ def run_tiles(step_address: int, run_address: int, task: int, tasks: int, slot: 
                     address += corner[axis] * step[record + 2 + axis]
             word = OPERANDS + operand * OPERAND_WORDS
             frame[word], frame[word + 1], frame[word + 2] = address, step[record + rank], step[record + rank + 1]
-        call(step[KERNEL], frame_address, 0)
+        call(step[KERNEL], frame_address, 0, 0)
 
         for axis in range(rank - 1, -1, -1):
             corner[axis] += 1 if axis < rank - 2 else step[TILE_ROWS + axis - rank + 2]
@@ -145,7 +148,24 @@ def idle(team: Any, spins: int) -> None:
     if spins < SPINS:
         pause()
     else:
-        call(team[YIELD], 0, 0)
+        call(team[YIELD], 0, 0, 0)
+
+
+@inner
+def keep_away(team: Any, helpers: int) -> None:
+    """Bars helpers from the caller's core, where Linux tends to wake them and then leaves them for milliseconds."""
+    get_cpu = team[GET_CPU]
+    core = call(get_cpu, 0, 0, 0) if get_cpu else -1
+    if not 0 <= core < 64 * CPU_WORDS:
+        return
+    for helper in range(helpers):
+        word = HELPERS + helper * HELPER_WORDS
+        if team[word + SHUNNED] != core + 1:
+            team[word + SHUNNED] = core + 1
+            allowed = team[CPUS + core // 64]
+            team[CPUS + core // 64] = allowed & ~(1 << core % 64)
+            call(team[SET_CPUS], team[word + THREAD_ID], 8 * CPU_WORDS, address_of(team) + 8 * CPUS)
+            team[CPUS + core // 64] = allowed
 
 
 @inner
@@ -153,7 +173,7 @@ def wake(team: Any, helpers: int) -> None:
     for helper in range(helpers):
         word = HELPERS + helper * HELPER_WORDS
         if atomic_load(team, word) and atomic_swap(team, word, 0):
-            call(team[RELEASE], team[word + 1], 0)
+            call(team[RELEASE], team[word + LOCK], 0, 0)
 
 
 @inner
@@ -169,7 +189,9 @@ def run_tape(run: Any) -> None:
         if tasks > 1 and team[THREADS] > 1 and compare_and_swap(team, TAKEN, 0, 1):
             team[OFFERED_STEP], team[OFFERED_RUN], team[OFFERED_TASKS], team[DONE] = step_address, run_address, tasks, 0
             atomic_swap(team, UNCLAIMED, tasks)
-            wake(team, min(tasks, team[THREADS]) - 1)
+            helpers = min(tasks, team[THREADS]) - 1
+            keep_away(team, helpers)
+            wake(team, helpers)
             while take_task(team, 0):
                 pass
             spins = 0
@@ -199,7 +221,7 @@ def help_team(team: Any) -> None:
             wanted = unclaimed >> 32 < unclaimed & LOW_HALF or atomic_load(team, CLOSING) != 0
             # Whoever clears the flag for this thread also releases its lock, which must then be taken.
             if not (wanted and atomic_swap(team, word, 0)):
-                call(team[ACQUIRE], team[word + 1], 1)
+                call(team[ACQUIRE], team[word + LOCK], 1, 0)
             spins = 0
         elif spins:
             idle(team, spins)

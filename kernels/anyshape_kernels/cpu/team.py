@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -59,10 +60,17 @@ class Team:
         words[tape.THREADS] = threads
         words[tape.ACQUIRE] = address_of(python.PyThread_acquire_lock)
         words[tape.RELEASE] = address_of(python.PyThread_release_lock)
-        words[tape.YIELD] = address_of(ctypes.CDLL(None).sched_yield)
+        libc = ctypes.CDLL(None)
+        words[tape.YIELD] = address_of(libc.sched_yield)
+        if hasattr(libc, "sched_getcpu"):
+            libc.sched_getaffinity(0, 8 * tape.CPU_WORDS, ctypes.c_void_p(self.address + 8 * tape.CPUS))
+            words[tape.GET_CPU], words[tape.SET_CPUS] = (
+                address_of(libc.sched_getcpu),
+                address_of(libc.sched_setaffinity),
+            )
         new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", python))
         for helper in range(threads - 1):
-            words[tape.HELPERS + helper * tape.HELPER_WORDS + 1] = lock = new_lock()
+            words[tape.HELPERS + helper * tape.HELPER_WORDS + tape.LOCK] = lock = new_lock()
             python.PyThread_acquire_lock(ctypes.c_void_p(lock), 0)
 
         def help_team() -> None:
@@ -71,11 +79,15 @@ class Team:
         self._helpers = [
             threading.Thread(target=help_team, name="anyshape-helper", daemon=True) for _ in range(threads - 1)
         ]
-        for thread in self._helpers:
+        for helper, thread in enumerate(self._helpers):
             thread.start()
+            words[tape.HELPERS + helper * tape.HELPER_WORDS + tape.THREAD_ID] = thread.native_id
+            while words[tape.STARTED] <= helper:  # each takes its number as it starts
+                time.sleep(0.0001)
 
     def close(self) -> None:
         """Later runs go on without helpers."""
+        self._words[tape.GET_CPU] = 0  # the helpers' ids may pass to other threads
         self._close(self.address)
         for thread in self._helpers:
             thread.join()

@@ -61,14 +61,15 @@ def compare_and_swap(context: Any, words: Any, index: Any, expected: Any, value:
 
 
 @intrinsic
-def call(context: Any, function: Any, first: Any, second: Any) -> Any:
-    """Calls a C function of at most two word-sized arguments; the C convention lets it ignore the rest."""
+def call(context: Any, function: Any, first: Any, second: Any, third: Any) -> Any:
+    """Calls a C function of at most three word-sized arguments that gives an int; the convention lets it do with less."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.call(builder.inttoptr(args[0], ir.FunctionType(ir.VoidType(), [WORD, WORD]).as_pointer()), args[1:])
-        return context.get_dummy_value()
+        return builder.call(
+            builder.inttoptr(args[0], ir.FunctionType(ir.IntType(32), [WORD] * 3).as_pointer()), args[1:]
+        )
 
-    return types.none(types.int64, types.int64, types.int64), generate
+    return types.int32(types.int64, types.int64, types.int64, types.int64), generate
 
 
 @intrinsic

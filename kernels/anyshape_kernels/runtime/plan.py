@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anyshape_kernels.collector import collector_paused
 from anyshape_kernels.compiler.arena import lay_out, nbytes
 from anyshape_kernels.compiler.body import SizeAsFloat, Word, bits
 from anyshape_kernels.compiler.exprs import Exprs
@@ -47,6 +48,7 @@ class Section(NamedTuple):
 class Plan:
     """Made inside `sizes`, whose symbols stand in the shapes of `traced`."""
 
+    @collector_paused()
     def __init__(
         self,
         traced: Traced,
@@ -60,7 +62,7 @@ class Plan:
         values = flat_outputs(traced.outputs)
 
         exprs = Exprs()
-        lowered = lower(traced.trace, list(values.values()), exprs)
+        lowered = lower(traced.trace, list(values.values()), exprs, may_overwrite=bool(updates))
         by_name = {key: buffer for buffer, key in lowered.inputs.items()}
         results = dict(zip(values, lowered.outputs))
         replaces = {results[out]: by_name[old] for out, old in updates.items() if out in results and old in by_name}

@@ -9,6 +9,7 @@ from itertools import chain
 from typing import Any
 
 from anyshape_kernels import primitives
+from anyshape_kernels.collector import collector_paused
 from anyshape_kernels.dims import Dim, parse, show
 from anyshape_kernels.dtypes import DType
 from anyshape_kernels.errors import AnyshapeError, Invalid, TooLarge
@@ -61,7 +62,7 @@ class Tracer:
     def run(self, around: Around | None) -> Traced:
         values: dict[str, Result] = {}
         results: dict[str, Result] = {}
-        with self._trace:
+        with self._trace, collector_paused():
             scope = Scope(self._program, {name: self._input(name, given) for name, given in self._inputs.items()})
             for call in self._program.calls:
                 checkpoint()

@@ -196,7 +196,14 @@ def gather(addresses: Vec, dtype: str, count: Word | None = None) -> Vec:
             return masked(leading(some, n, 32))
         return _collect(_lane_of(addresses), dtype, n, some)
 
-    return by_count(count, n, partial, lambda: masked(constant(True, "bool", n)))
+    def full() -> Vec:
+        # Plain loads are quicker than the gather instruction on many CPUs, and never much slower.
+        address_of, v = _lane_of(addresses), constant(0, dtype, n)
+        for lane in range(n):
+            v = v.insert(lane, _read(address_of(constant(lane, "int64", SCALAR)), dtype))
+        return v
+
+    return by_count(count, n, partial, full)
 
 
 def scatter(addresses: Vec, v: Vec, count: Word, combine: str = "") -> None:
