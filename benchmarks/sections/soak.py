@@ -14,7 +14,7 @@ from benchmarks.traffic import LARGEST, MIX, Client
 from tests.serving import serve
 
 TITLE = "Soak"
-ORDER = 35
+ORDER = 32
 CLIENTS, BUDGET, ALLOWANCE = 32, 1 << 30, 400 << 20
 METHOD = f"""\
 {CLIENTS} clients call one server with a 1 GiB budget on loopback, without pause and on the server's own cores. They mix

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """A graph makes millions of objects that all stay alive, and walking them again and again takes most of the time."""
+    """A graph makes many objects that all stay alive, and walking them over and over takes most of its time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -56,7 +56,7 @@ class TileWriter(Writer):
 
     @functools.cached_property
     def source(self) -> str:
-        """Params: the constants, the phase (-1 for all), the parts, their length, all columns, and whether to stream."""
+        """Params: constants, the phase (-1 for all), the parts, their length, all columns, and whether to stream."""
         body = "\n".join(self.lines)
         arguments = {"rows": f"frame[{ROWS}]", "columns": f"frame[{COLUMNS}]", "status": f"frame[{STATUS}]"}
         word = OPERANDS

@@ -62,7 +62,7 @@ def compare_and_swap(context: Any, words: Any, index: Any, expected: Any, value:
 
 @intrinsic
 def call(context: Any, function: Any, first: Any, second: Any, third: Any) -> Any:
-    """Calls a C function of at most three word-sized arguments that gives an int; the convention lets it do with less."""
+    """Calls a C function of up to three word-sized arguments. It may ignore some, and need not give an int."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.call(

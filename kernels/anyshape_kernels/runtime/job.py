@@ -11,6 +11,7 @@ import numpy as np
 from anyshape_kernels.dtypes import DType
 from anyshape_kernels.errors import AnyshapeError, Busy, Cancelled, Invalid, TooLarge
 from anyshape_kernels.program import Inputs
+from anyshape_kernels.runtime.memory import size_class
 from anyshape_kernels.runtime.plan import Plan
 from anyshape_kernels.runtime.target import Failure
 from anyshape_kernels.tensor import Device, Spec, Tensor
@@ -38,11 +39,12 @@ class Job:
         self._sizes, self._move = sizes, binder.move
         self._device, self._pool, self._feeds = plan.target.name, plan.target.pool, plan.feeds
         numbers = iter(binder.evaluate(sizes).tolist())
-        self._allocations = list(islice(numbers, len(plan.allocations)))
+        allocations = list(islice(numbers, len(plan.allocations)))
+        self._allocations = list(map(size_class, allocations))
         self._outputs = [
             (name, dtype, tuple(islice(numbers, len(shape))), base) for name, dtype, shape, base in plan.outputs
         ]
-        self.nbytes = sum(self._allocations)
+        self.nbytes = sum(allocations)
         self.cost = sum(numbers)
         self.weight = plan.weight + len(plan.feeds) + 1
         self.in_place = frozenset(name for name, _, _ in plan.in_place)
@@ -62,15 +64,17 @@ class Job:
                 given = self._fetch(name, given, dtype)
             addresses.append(given.address)
             owners.append(given.owner)
-        reused = {new: old for name, old, new in self._plan.in_place if name in donated} if donated else None
+        reused = self._reused(donated) if donated else None
         try:
             for size in self._allocations:
                 if reused and (old := reused.get(len(owners))) is not None:
                     addresses.append(addresses[old])
                     owners.append(owners[old])
                 else:
-                    owners.append(self._pool.take(size))
-                    addresses.append(owners[-1].address)
+                    block = self._pool.take_class(size)
+                    owners.append(block)
+                    addresses.append(block.address)
+                    del block  # a traceback must not keep it while the caller waits for memory
         except Busy as error:
             owners.clear()
             raise self._too_large(inputs) or error from None
@@ -87,6 +91,10 @@ class Job:
                 Spec(dtype, shape) if owner is NO_DATA else Tensor(dtype, shape, addresses[base], owner, device)
             )
         return self._grouped(outputs) if self._plan.lists else outputs
+
+    def _reused(self, donated: Container[str]) -> dict[int, int]:
+        """By the base of an output, that of the input whose memory it takes."""
+        return {new: old for name, old, new in self._plan.in_place if name in donated}
 
     def _update(self, addresses: list[int], stop: np.ndarray | None, reused: Container[int]) -> None:
         """Copies what was not donated, and then scatters. None of this has a check that could fail."""

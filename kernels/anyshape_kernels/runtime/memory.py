@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import mmap
 import threading
 from collections.abc import Callable
@@ -35,7 +34,6 @@ def allocate_on_host(nbytes: int) -> Allocation:
     return array.ctypes.data, array
 
 
-@functools.lru_cache(maxsize=4096)
 def size_class(nbytes: int) -> int:
     """Rounds up by at most a sixteenth, so that nearby sizes share blocks."""
     step = 1 << (nbytes.bit_length() - 5) if nbytes > 16 * ALIGNMENT else ALIGNMENT
@@ -79,7 +77,10 @@ class Pool:
 
     def take(self, nbytes: int) -> Block:
         """Aligned memory with whatever was in it. Raises TooLarge or Busy rather than pass the limit."""
-        size = size_class(nbytes)
+        return self.take_class(size_class(nbytes))
+
+    def take_class(self, size: int) -> Block:
+        """As `take`, for a size that `size_class` gave."""
         try:
             idle = self._idle[size]
             return Block(size, idle.pop(), idle.append)
