@@ -70,7 +70,8 @@ def test_a_resident_stays_in_pieces(either):
     assert ok(either.get("/v1/tensors/a/b")) == tensor(X) | {"dist": COLUMNS}
     for rank, piece in enumerate([X[:, :2], X[:, 2:], X[:, 4:]]):
         assert np.array_equal(get(either, f"a/b/shards/{rank}"), piece)
-    problem(either.get("/v1/tensors/a/b/shards/3"), 422, "0 to 2")
+    for rank in (3, -1):
+        problem(either.get(f"/v1/tensors/a/b/shards/{rank}"), 422, "0 to 2")
     problem(either.get("/v1/tensors/a/c/shards/0"), 404, "a/c")
 
     stored = out(execute(either, op("reshard", {"dist": ROWS}, x=ref("a/b")), store={"out": "a/b"}))

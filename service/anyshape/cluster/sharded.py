@@ -41,7 +41,8 @@ class Sharded:
     owner: Pieces
 
     def piece(self, rank: int) -> Spec:
-        if not 0 <= rank < (size := math.prod(self.layout.mesh)):
+        size = math.prod(self.layout.mesh)
+        if not 0 <= rank < size:
             raise Invalid(f"the mesh {list(self.layout.mesh)} has ranks 0 to {size - 1}, not {rank}", field="rank")
         return Spec(self.dtype, self.layout.local_shape(self.shape, rank))
 
