@@ -40,7 +40,7 @@ _ASSIGN = Program.of_op("assign", {"x": THE_TENSOR}, {})
 class Service:
     def __init__(self, engine: Engine, settings: limits.Limits, supervisor: Supervisor | None = None):
         self.engine, self.limits, self._supervisor = engine, settings, supervisor
-        self.ready = False
+        self._warm = False
         self.metrics = Metrics()
         self.workers = workers = Workers(settings.run_seconds)
         self.store = Store(engine.pool.limit)
@@ -66,7 +66,15 @@ class Service:
         if self._supervisor:
             self._supervisor.on_loss = partial(asyncio.get_running_loop().call_soon_threadsafe, self.store.drop_lost)
         await self.workers.compile(Caller(), self.engine.warm_up)
-        self.ready = True
+        self._warm = True
+
+    def why_not_ready(self) -> str | None:
+        if not self._warm:
+            return "the server is still warming up"
+        # A job of the user's own may be started only once the server is ready, so that is not waited for.
+        if self._supervisor and self._supervisor.is_local and not self._supervisor.workers():
+            return "the cluster's ranks are starting again"
+        return None
 
     def release(self, caller: Caller) -> None:
         """Ends a request: stops what still runs for it, and frees what it held."""

@@ -14,9 +14,10 @@ import numpy as np
 import pytest
 
 from anyshape import cli
-from anyshape.cluster import launcher
+from anyshape.cluster import launcher, supervisor
 from anyshape.cluster.worker import own_card
 from anyshape_kernels.errors import AnyshapeError
+from anyshape_kernels.runtime.memory import Pool
 from tests.cluster.ranks import (
     array,
     cpu_seconds,
@@ -129,7 +130,21 @@ def test_a_frozen_rank_counts_as_lost(http):
     ranks = pids(http)
     os.kill(ranks[0], signal.SIGSTOP)
     problem(execute(http, SUM), 503, "rank 0 was silent")
+    # A job that has already started again would be ready.
+    assert http.get("/readyz").status_code == 503 or pids(http)
     wait_until_ended(ranks)
+    wait_for(lambda: http.get("/readyz").is_success, "the new job")
+    assert pids(http)
+
+
+def test_a_local_job_that_hangs_as_it_starts_is_ended(monkeypatch):
+    needs_mpi()
+    monkeypatch.setattr(supervisor, "START_SECONDS", 0.5)
+    hanging = launcher.LocalLauncher(1, [])
+    hanging._command = [sys.executable, "-c", "import time; time.sleep(60)"]
+    with pytest.raises(AnyshapeError, match="hung as they started"):
+        supervisor.Supervisor(hanging, Pool(1 << 20))
+    assert hanging.has_ended()
 
 
 def test_no_rank_outlives_a_killed_server(server, http):

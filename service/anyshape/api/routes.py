@@ -111,8 +111,8 @@ async def health(service: Service, exchange: Exchange) -> None:
 @route("GET", "/readyz", "server", reply=models.Health)
 async def ready(service: Service, exchange: Exchange) -> None:
     """Whether the server has warmed up: 503 until it has."""
-    if not service.ready:
-        raise NotReady("the server is still warming up")
+    if reason := service.why_not_ready():
+        raise NotReady(reason)
     await exchange.reply_json({"status": "ready"})
 
 
@@ -126,7 +126,7 @@ async def info(service: Service, exchange: Exchange) -> None:
 async def metrics(service: Service, exchange: Exchange) -> None:
     """Prometheus metrics."""
     gauges = {f"memory_{name}_bytes": nbytes for name, nbytes in service.memory().items()}
-    gauges |= {"resident_tensors": len(service.store.tensors), "ready": int(service.ready)}
+    gauges |= {"resident_tensors": len(service.store.tensors), "ready": int(not service.why_not_ready())}
     await exchange.reply(["".join(service.metrics.lines(gauges)).encode()], METRICS_TYPE)
 
 

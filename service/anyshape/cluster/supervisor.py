@@ -21,6 +21,7 @@ from anyshape_kernels.errors import AnyshapeError
 from anyshape_kernels.runtime.memory import Pool
 
 SILENT_SECONDS = 6
+START_SECONDS = 120
 _TICK_SECONDS = 0.25
 _HANDSHAKE_SECONDS = 5
 _LONGEST_PAUSE_SECONDS = 30
@@ -72,15 +73,18 @@ class Supervisor:
         """Every rank of one job, or None if the server closes first."""
         listener = self._launcher.start()
         listener.settimeout(_TICK_SECONDS)
-        job = None
+        job, idle = None, 0
         links: dict[tuple[int, str], Link] = {}
         pids: dict[int, int] = {}
         while not self._closing.is_set():
             if self._launcher.has_ended():
                 raise AnyshapeError("the ranks ended before they had all joined; their output is above")
+            if self.is_local and idle * _TICK_SECONDS > START_SECONDS:
+                raise AnyshapeError(f"the ranks hung as they started: none has joined for {START_SECONDS} s")
             if not (arrival := self._admit(listener)):
+                idle += 1
                 continue
-            link, hello = arrival
+            (link, hello), idle = arrival, 0
             if hello["job"] != job:  # the earlier job failed as it started
                 job, links, pids = hello["job"], {}, {}
             links[hello["rank"], hello["role"]] = link
