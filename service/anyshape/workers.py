@@ -4,14 +4,13 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from anyshape.errors import TooSlow
 from anyshape_kernels.errors import Cancelled
-from anyshape_kernels.interrupts import interruptible
+from anyshape_kernels.interrupts import interruptible, seconds_tracing
 from anyshape_kernels.runtime.memory import Block
 
 T = TypeVar("T")
@@ -57,15 +56,22 @@ class Workers:
     async def trace(self, caller: Caller, work: Callable[[], T]) -> T:
         """A few kilobytes of dimension expressions can take seconds, so this has a time limit, as a run has."""
 
-        def check(started: float) -> None:
-            caller.check()
-            if time.monotonic() - started > self._trace_seconds:
-                raise TooSlow(f"the request was stopped after tracing for the limit of {self._trace_seconds:g} s")
+        def timed() -> T:
+            started = time.monotonic()
+            return interruptible(work, lambda: self._check(caller, time.monotonic() - started))
 
-        return await _on(self._tracing, caller, lambda: interruptible(work, partial(check, time.monotonic())))
+        return await _on(self._tracing, caller, timed)
 
     async def compile(self, caller: Caller, work: Callable[[], T]) -> T:
-        return await _on(self._compiling, caller, lambda: interruptible(work, caller.check))
+        """Only the trace within it is timed: a request must not fail because the cache is cold."""
+        return await _on(
+            self._compiling, caller, lambda: interruptible(work, lambda: self._check(caller, seconds_tracing()))
+        )
+
+    def _check(self, caller: Caller, seconds_traced: float) -> None:
+        caller.check()
+        if seconds_traced > self._trace_seconds:
+            raise TooSlow(f"the request was stopped after tracing for the limit of {self._trace_seconds:g} s")
 
     def close(self) -> None:
         for threads in (self._short, self._long, self._ranks, self._tracing, self._compiling):

@@ -8,6 +8,8 @@ from tests.service.calls import graph, node, op, problem
 
 pytestmark = pytest.mark.anyio
 
+LONG = graph(*(node(f"n{k + 1}", "softmax", x=f"n{k}") for k in range(5000)), outputs=[]) | {"inputs": {"n0": [1.5]}}
+
 
 def tangled(k):
     """Few characters that take long to simplify."""
@@ -16,15 +18,16 @@ def tangled(k):
 
 @pytest.mark.parametrize("limits", [Limits(run_seconds=0.01)])
 @pytest.mark.parametrize(
-    "body",
+    ("path", "body"),
     [
-        op("concat", x=[{"dtype": "float32", "shape": [tangled(k)]} for k in range(1000)]),
-        graph(*(node(f"n{k + 1}", "softmax", x=f"n{k}") for k in range(5000)), outputs=[]) | {"inputs": {"n0": [1.5]}},
+        ("/v1/infer", op("concat", x=[{"dtype": "float32", "shape": [tangled(k)]} for k in range(1000)])),
+        ("/v1/infer", LONG),
+        ("/v1/execute", LONG),
     ],
-    ids=["expressions", "nodes"],
+    ids=["expressions", "nodes", "execute"],
 )
-async def test_a_trace_is_stopped_at_the_time_limit(client, body):
-    assert problem(await client.post("/v1/infer", json=body), 413, "0.01 s")["code"] == "run_time_exceeded"
+async def test_a_trace_is_stopped_at_the_time_limit(client, path, body):
+    assert problem(await client.post(path, json=body), 413, "tracing", "0.01 s")["code"] == "run_time_exceeded"
 
 
 async def test_compiling_stops_at_the_next_kernel_when_the_caller_leaves(service, tmp_path):

@@ -97,7 +97,7 @@ async def test_a_stalled_upload_is_408(client):
     problem(await client.post("/v1/execute/binary", content=stalls()), 408)
 
 
-@pytest.mark.parametrize("limits", [Limits(run_seconds=0.005)])
+@pytest.mark.parametrize("limits", [Limits(run_seconds=0.25)])
 async def test_a_run_is_stopped_at_the_time_limit(client):
     endless = graph(
         node("i", "arange", {"start": 0, "end": 1 << 17, "dtype": "float32"}),
@@ -106,7 +106,7 @@ async def test_a_run_is_stopped_at_the_time_limit(client):
         node("out", "sum", {"axis": [1]}, x="table"),
         outputs=["out"],
     )
-    assert problem(await execute(client, endless), 413, "0.005 s")["code"] == "run_time_exceeded"
+    assert problem(await execute(client, endless), 413, "running", "0.25 s")["code"] == "run_time_exceeded"
 
 
 async def call(service, body, left, send):

@@ -13,7 +13,7 @@ from anyshape_kernels.collector import collector_paused
 from anyshape_kernels.dims import Dim, parse, show
 from anyshape_kernels.dtypes import DType
 from anyshape_kernels.errors import AnyshapeError, Invalid, TooLarge
-from anyshape_kernels.interrupts import checkpoint
+from anyshape_kernels.interrupts import checkpoint, timed_as_tracing
 from anyshape_kernels.ir import Origin, Trace
 from anyshape_kernels.ops import OPS
 from anyshape_kernels.program import Call, Program
@@ -43,6 +43,7 @@ class Traced:
     values: dict[str, Result]
 
 
+@timed_as_tracing()
 def trace(program: Program, inputs: Mapping[str, Spec | Untyped], around: Around | None = None) -> Traced:
     """Call it inside a `Sizes` context if the inputs' shapes are symbolic."""
     names = DimensionNames(program.declared, inputs)
