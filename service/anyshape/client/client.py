@@ -130,9 +130,9 @@ class Client(Ops[np.ndarray]):
     def function(self, python: Callable[..., Any] | None = None, /, **shapes: Shapes) -> Any:
         """A decorator that makes a Python function over handles into a graph, which runs as one request.
 
-        It is traced once for each set of dtypes, shapes and arguments that are not tensors. To serve many sizes with
-        one trace, name the dimensions that vary: `@client.function(x=["B", 64])`. An argument that holds several
-        tensors takes one shape for them all, or a list with a shape for each.
+        It is traced once for each set of dtypes, shapes, layouts and arguments that are not tensors. To serve many
+        sizes with one trace, name the dimensions that vary: `@client.function(x=["B", 64])`. An argument that holds
+        several tensors takes one shape for them all, or a list with a shape for each.
         """
         return functools.partial(self.function, **shapes) if python is None else Function(self, python, shapes)
 
@@ -153,7 +153,7 @@ class Client(Ops[np.ndarray]):
             for key, item in (
                 {f"{name}.{k}": item for k, item in enumerate(value)}.items() if is_list else [(name, value)]
             ):
-                if isinstance(item, Handle):
+                if isinstance(item, Handle | Spec):
                     return self.fetch(apply(op, inputs, attrs))
                 if type(item) in NUMBERS:
                     numbers[key] = as_json(item)
@@ -176,7 +176,7 @@ class Client(Ops[np.ndarray]):
             elif isinstance(handle, Resident):
                 refs[name] = self._ref(handle)
             else:
-                raise Invalid(f"{handle!r} has no values: it only stands for a tensor")
+                raise Invalid(f"{handle!r} has no values: it only stands for a tensor, as in client.infer")
         for handle in graph.refs:
             self._ref(handle)
         fetched = len(graph.outputs) - len(names)

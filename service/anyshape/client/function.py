@@ -82,7 +82,7 @@ class Function:
             key += name, trees.flatten(value, tensors)
             for place, tensor in enumerate(tensors):
                 handle = given[name if tensor is value else f"{name}[{place}]"] = as_handle(tensor)
-                key += handle.dtype, name in self._shapes or handle.shape
+                key += handle.dtype, name in self._shapes or handle.shape, handle.spec.dist
         try:
             trace = self._traces.get(tuple(key))
         except TypeError as error:

@@ -104,7 +104,7 @@ class Handle(HandleMethods):
     def client(self) -> Client:
         if self._client is None:
             raise Invalid(
-                "no resident tensor ties this handle to a server: use client.fetch(handle) or client.put(handle)"
+                "no resident tensor ties this handle to a server: pass it to client.fetch, client.put or client.infer"
             )
         return self._client
 
