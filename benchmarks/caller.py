@@ -18,8 +18,14 @@ class Caller:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def __call__(self) -> memoryview:
-        """The body of the reply, until the next call overwrites it."""
+        self.send()
+        return self.reply()
+
+    def send(self) -> None:
         self._socket.sendall(self._request)
+
+    def reply(self) -> memoryview:
+        """Its body, until the next reply overwrites it."""
         have = self._receive(0)
         while not (head := re.match(rb"(?is)HTTP/1.1 (\d+).*?content-length: (\d+).*?\r\n\r\n", self._reply[:have])):
             have = self._receive(have)

@@ -4,10 +4,12 @@ import statistics
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+import anyshape
 from anyshape.wire.safetensors import unpack
 from benchmarks import echo
 from benchmarks.bench import Bench, seconds_each
@@ -23,12 +25,13 @@ ORDER = 30
 METHOD = """\
 `anyshape serve` runs in a process of its own, on the cores that the client also uses. The client is a raw socket on
 loopback that sends a prepared request and reads the whole reply, so these times leave out encoding and decoding on the
-caller's side. Round trips are float32 `swiglu` of one tensor, whose result is half its size. The echo is a bare FastAPI
+caller's side; the Python client's rows are NumPy in to NumPy out.
+Round trips are float32 `swiglu` of one tensor, whose result is half its size. The echo is a bare FastAPI
 route that returns the same body, under the same uvicorn settings. Unseen kernels are those of ops and gradients drawn
 from the test table, on an empty cache; the cost of one is the time of a first request over its count of new kernels."""
 SMALL, LARGE = (8, 128), (4096, 4096)
 ROUND_TRIPS = [("binary", (256, 1024)), ("binary", LARGE), ("JSON", SMALL), ("JSON", (1000, 1000))]
-NEW_OPS = 30
+NEW_OPS, CONNECTIONS = 30, 16
 
 Row = list[str]
 
@@ -55,13 +58,25 @@ def checked_caller(server: Server, case: Case, form: str = "binary") -> Caller:
     return caller
 
 
+def all_at_once(callers: list[Caller]) -> None:
+    for caller in callers:
+        caller.send()
+    for caller in callers:
+        caller.reply()
+
+
 def against_echo(bench: Bench, server: Server) -> list[Row]:
     case = swiglu(bench, SMALL)
     with echo.serve() as address:
         bare = Caller(address, "/echo", binary(case))
         assert bare() == binary(case)
         seconds = bench.race({"ours": checked_caller(server, case), "echo": bare}, batch=0.2)
-    ratio = seconds["ours"] / seconds["echo"]
+        crowds = {
+            "ours": [checked_caller(server, case) for _ in range(CONNECTIONS)],
+            "echo": [Caller(address, "/echo", binary(case)) for _ in range(CONNECTIONS)],
+        }
+        together = bench.race({name: partial(all_at_once, crowd) for name, crowd in crowds.items()}, batch=0.2)
+    ratio, share = seconds["ours"] / seconds["echo"], together["echo"] / together["ours"]
     return [
         ["Echo of the 8x128 binary body", duration(seconds["echo"]), ""],
         [
@@ -69,12 +84,25 @@ def against_echo(bench: Bench, server: Server) -> list[Row]:
             duration(seconds["ours"]),
             verdict(f"{ratio:.2f}x the echo, of 1.5x", ratio <= 1.5),
         ],
+        [
+            f"The same on {CONNECTIONS} connections",
+            f"{CONNECTIONS / together['ours']:,.0f} a second",
+            verdict(f"{share:.0%} of the echo's, of 70%", share >= 0.7),
+        ],
     ]
 
 
 def round_trip(bench: Bench, server: Server, form: str, shape: tuple[int, int]) -> Row:
     seconds = bench.race({"ours": checked_caller(server, swiglu(bench, shape), form)})["ours"]
     return [f"Round trip, {form}, {shape[0]}x{shape[1]}", duration(seconds), ""]
+
+
+def client_trip(bench: Bench, server: Server, shape: tuple[int, int]) -> Row:
+    case = swiglu(bench, shape)
+    with anyshape.connect(server.url, progress=False) as client:
+        assert_values(case, {"out": client.swiglu(**case.inputs)})
+        seconds = bench.race({"ours": lambda: client.swiglu(**case.inputs)})["ours"]
+    return [f"Round trip, Python client, {shape[0]}x{shape[1]}", duration(seconds), ""]
 
 
 def memory_of(server: Server, field: str) -> int:
@@ -140,4 +168,5 @@ def measure(bench: Bench) -> str:
             ready = ["Time to ready, with a warm cache", duration(seconds), verdict("5 s", seconds <= 5)]
             memory = peak_memory(bench, server)
             trips = against_echo(bench, server) + [round_trip(bench, server, *trip) for trip in ROUND_TRIPS]
+            trips += [client_trip(bench, server, shape) for shape in (SMALL, (256, 1024), LARGE)]
     return f"{METHOD}\n\n" + table(["What", "Measured", "Limit"], [*trips, memory, ready, *compiling])

@@ -79,7 +79,8 @@ def tile_width(loop: Loop) -> int:
 
 def strip_width(columns: Dim, widest: int, writer: TileWriter) -> Dim:
     """Strips of equal width, and several so that threads can share them. A reduction can also split its rows."""
-    strips = maximum(ceil_div(columns, widest), minimum(4, columns // NARROWEST_STRIP) if writer.reduces else 4)
+    narrowest = NARROWEST_STRIP if writer.reduces else 2 * writer.lanes
+    strips = maximum(ceil_div(columns, widest), minimum(4, columns // narrowest))
     return minimum(columns, ceil_div(columns, strips * writer.lanes) * writer.lanes)
 
 

@@ -45,8 +45,12 @@ class TileWriter(Writer):
 
     def __init__(self, loop: Loop, axis: int):
         # Two registers' worth hides the latency of a running total.
-        widest = max((ITEMSIZE[expr.dtype] for expr in varying(loop, len(loop.shape) - 1)), default=4)
-        super().__init__(loop, axis, 2 * REGISTER_BYTES // max(4, widest), keep_costly=True)
+        wide = varying(loop, len(loop.shape) - 1)
+        lanes = 2 * REGISTER_BYTES // max([4, *(ITEMSIZE[expr.dtype] for expr in wide)])
+        # A running sum across lanes takes more steps the more there are, so it gets one register of 64-bit totals.
+        if axis == len(loop.shape) - 1 and any(expr.kind == "scan" for expr in wide):
+            lanes = REGISTER_BYTES // 8
+        super().__init__(loop, axis, lanes, keep_costly=True)
         self.reduces = len(self.stages) > 1
         self.places: dict[Place, int] = {}
         self.write()

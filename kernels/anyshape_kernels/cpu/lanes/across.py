@@ -78,6 +78,8 @@ def fold(v: Vec, combine: str) -> Vec:
 
 def prefix(v: Vec, combine: str) -> Vec:
     neutral = identity(combine, v.dtype, v.n)
+    if combine == "add" and v.kind == "float":
+        neutral = -neutral  # LLVM would shift plain zeros in with an expand instruction, which is slow
     for distance in (1 << level for level in range(v.n.bit_length() - 1)):
         v = COMBINE[combine](neutral.shuffle(range(v.n - distance, 2 * v.n - distance), v), v)
     return v

@@ -70,17 +70,21 @@ def _encoded(v: Vec) -> Vec:
     return v.to("uint8") if v.dtype == "bool" else v
 
 
+def _masked_load(address: Word, dtype: str, mask: Vec) -> Vec:
+    zeros = constant(0, dtype, mask.n)
+    arguments = _pointer(address), _INT32(_size(dtype)), mask.value, zeros.value
+    return Vec(call(f"llvm.masked.load.{zeros.suffix}.p0", zeros.value.type, *arguments), dtype)
+
+
 def load(address: Word, dtype: str, n: int, count: Word | None = None) -> Vec:
     """Lanes past `count` are 0."""
     if dtype == "bool":
         return load(address, "uint8", n, count).ne(0)
 
     def partial(some: Word) -> Vec:
-        zeros = constant(0, dtype, n)
         if _has_masks(dtype):
-            arguments = _pointer(address), _INT32(_size(dtype)), leading(some, n, zeros.bits).value, zeros.value
-            return Vec(call(f"llvm.masked.load.{zeros.suffix}.p0", zeros.value.type, *arguments), dtype)
-        slot = _spill(zeros)
+            return _masked_load(address, dtype, leading(some, n, ELEMENTS[dtype].bits))
+        slot = _spill(constant(0, dtype, n))
         _copy(slot, address, some * _size(dtype))
         return _read(slot, dtype, n)
 
@@ -154,15 +158,23 @@ def load_strided(address: Word, stride: Word, dtype: str, n: int, count: Word | 
     if dtype == "bool":
         return load_strided(address, stride, "uint8", n, count).ne(0)
 
+    is_reversed, backwards = stride.literal == -_size(dtype), range(n)[::-1]
+
+    def partial(some: Word) -> Vec:
+        if is_reversed and _has_masks(dtype):
+            trailing = ~leading(n - some, n, ELEMENTS[dtype].bits)
+            return _masked_load(address + stride * (n - 1), dtype, trailing).shuffle(backwards)
+        return _collect(lambda lane: address + stride * lane, dtype, n, some)
+
     def full() -> Vec:
-        if stride.literal == -_size(dtype):
-            return _read(address + stride * (n - 1), dtype, n).shuffle(range(n)[::-1])
+        if is_reversed:
+            return _read(address + stride * (n - 1), dtype, n).shuffle(backwards)
         v = constant(0, dtype, n)
         for lane in range(n):
             v = v.insert(lane, _read(address + stride * lane, dtype))
         return v
 
-    return by_count(count, n, lambda some: _collect(lambda lane: address + stride * lane, dtype, n, some), full)
+    return by_count(count, n, partial, full)
 
 
 def store_strided(address: Word, stride: Word, v: Vec, count: Word | None = None) -> None:
@@ -196,14 +208,7 @@ def gather(addresses: Vec, dtype: str, count: Word | None = None) -> Vec:
             return masked(leading(some, n, 32))
         return _collect(_lane_of(addresses), dtype, n, some)
 
-    def full() -> Vec:
-        # Plain loads are quicker than the gather instruction on many CPUs, and never much slower.
-        address_of, v = _lane_of(addresses), constant(0, dtype, n)
-        for lane in range(n):
-            v = v.insert(lane, _read(address_of(constant(lane, "int64", SCALAR)), dtype))
-        return v
-
-    return by_count(count, n, partial, full)
+    return by_count(count, n, partial, lambda: masked(constant(True, "bool", n)))
 
 
 def scatter(addresses: Vec, v: Vec, count: Word, combine: str = "") -> None:
