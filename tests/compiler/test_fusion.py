@@ -107,3 +107,17 @@ def test_a_bad_index_is_found_in_the_part_that_a_later_node_leaves_out(engine, c
 def test_the_copy_of_a_view_is_credited_to_its_own_node(engine):
     program = graph(node("t", "transpose", {"perm": [1, 0]}, x="x"), node("e", "exp", x="y"), outputs=("t", "e"))
     assert [kernel["nodes"] for kernel in kernels(engine, program, x=normal(2, 3), y=normal(4))] == [["t"], ["e"]]
+
+
+@pytest.mark.parametrize("shape", [(9, 257), (3, 1031), (2100, 2051)])
+def test_rows_that_start_off_a_cache_line_and_results_that_are_streamed(engine, shape):
+    program = graph(
+        node("peak", "max", {"axis": 1, "keepdim": True}, x="x"),
+        node("below", "subtract", x="x", y="peak"),
+        node("shifted", "add", x="x", y="row"),
+        outputs=("below", "shifted"),
+    )
+    x, row = normal(*shape), normal(shape[1])
+    out = run(engine, program, x=x, row=row)
+    np.testing.assert_array_equal(out["below"], x - x.max(1, keepdims=True))
+    np.testing.assert_array_equal(out["shifted"], x + row)

@@ -23,13 +23,15 @@ from anyshape_kernels.cpu.jit import inner
 from anyshape_kernels.cpu.step import COLUMNS, OPERAND_WORDS, OPERANDS, ROWS, SCRATCH, Operand, Step
 from anyshape_kernels.dims import Dim, ceil_div, maximum, minimum, product
 from anyshape_kernels.dtypes import ITEMSIZE
+from anyshape_kernels.runtime import machine
 
-# Tiles follow from the sizes alone, so that no result depends on the number of threads.
+# Tiles never follow from the number of threads, so that no result depends on it.
 ENOUGH_TILES = 16
 # Every tile packs its columns of b anew, so tall ones waste less.
 TALLEST_TILE, SHORTEST_TILE = 1026, 126
-# With few rows a tile is a run of b to stream, and each run starts by waiting for memory.
-ENOUGH_RUNS = 8
+# With few rows a tile is a run of b to stream, and each run starts by waiting for memory. So there is one for each of
+# the machine's cores, however many of them are used.
+ENOUGH_RUNS = machine.cores()
 WIDEST_RUN, DOT_RUN_MULTIPLE = 1024, 16
 
 # A long k with a small result is cut into parts, both to share it out and to keep rounding errors small.
