@@ -12,7 +12,8 @@ ORDER = 20
 METHOD = """\
 Data is float32, and int64 for `gather_tree`. PyTorch's `swiglu_grad` is its backward kernels alone; Paddle's is its
 forward and backward. The ceiling is the multiply-add peak for `matmul`, and otherwise the bandwidth of a plain loop
-over as many bytes as the op reads and writes, measured in the same run."""
+over as many bytes as the op reads and writes, measured in the same run. That loop writes through the caches, so a
+kernel that streams its results past them can pass 100%."""
 
 
 class Entry(NamedTuple):

@@ -48,6 +48,8 @@ def measure_chain(bench: Bench, length: int) -> dict[str, float]:
 
 
 def measure(bench: Bench) -> str:
+    # As in a server. Otherwise the collector's walks of the peers' objects would count as the cost of a long graph.
+    bench.engine.warm_up()
     short, long = (measure_chain(bench, length) for length in LENGTHS)
     rows = [[name, duration(short[name]), duration(long[name]), f"{long[name] / short[name]:.1f}x"] for name in short]
     return f"{METHOD}\n\n" + table(["Call", *(f"{length:,} nodes" for length in LENGTHS), "Growth"], rows)

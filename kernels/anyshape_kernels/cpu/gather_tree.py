@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from anyshape_kernels.compiler.loops import Routine
 from anyshape_kernels.cpu.jit import inner
 from anyshape_kernels.cpu.lanes import first, load, prefetch, report, store
+from anyshape_kernels.cpu.lanes.memory import CACHE_LINE
 from anyshape_kernels.cpu.step import (
     COLUMNS,
     FIRST_COLUMN,
@@ -24,11 +27,10 @@ from anyshape_kernels.dtypes import ITEMSIZE
 
 # The beams of a tile: enough that threads seldom share a cache line, and few enough to stay in the first-level cache.
 FEWEST_BEAMS, MOST_BEAMS = 32, 2048
-BEAMS_IN_A_LINE = 8
 ENOUGH_TILES = 4
 
 IDS, PARENTS, OUT, PARAMS = (OPERANDS + operand * OPERAND_WORDS for operand in range(4))
-STEPS, WIDTH, IDS_TIME, IDS_BEAM, PARENTS_TIME, PARENTS_BEAM, OUT_TIME, OUT_BEAM = range(PARAMS, PARAMS + 8)
+STEPS, WIDTH, IDS_TIME, IDS_BEAM, PARENTS_TIME, PARENTS_BEAM, OUT_TIME = range(PARAMS, PARAMS + 7)
 
 SOURCE = """\
 from anyshape_kernels.cpu.gather_tree import trace_beams
@@ -37,7 +39,7 @@ from anyshape_kernels.cpu.jit import kernel
 
 @kernel
 def kernel(frame):
-    trace_beams(frame, "{dtype}")
+    trace_beams(frame, "{dtype}", {itemsize})
 """
 
 
@@ -51,14 +53,14 @@ def schedule(routine: Routine) -> list[Step]:
         offset, (time, row, beam) = view.access
         operands.append(Operand(view.buffer, offset, (row, beam if view is out else 0)))
         params += [time * ITEMSIZE[dtype], beam * ITEMSIZE[dtype]]
-    beams = minimum(MOST_BEAMS, maximum(FEWEST_BEAMS, ceil_div(batch * width, ENOUGH_TILES)))
+    beams = maximum(FEWEST_BEAMS, ceil_div(batch * width, ENOUGH_TILES))
     return [
         Step(
-            SOURCE.format(dtype=dtype),
+            SOURCE.format(dtype=dtype, itemsize=ITEMSIZE[dtype]),
             shape=(batch, width),
-            tile=(maximum(1, beams // width), MOST_BEAMS),
+            tile=(minimum(ceil_div(beams, width), maximum(1, MOST_BEAMS // width)), MOST_BEAMS),
             operands=tuple(operands),
-            params=tuple(params),
+            params=tuple(params[:-1]),  # the beams of the result are adjacent
             cost=product(out.shape) * 24,
             scratch=8 * MOST_BEAMS,
             faults=(routine.params["fault"],),
@@ -67,10 +69,10 @@ def schedule(routine: Routine) -> list[Step]:
 
 
 @inner
-def trace_beams(frame: Any, dtype: str) -> None:
+def trace_beams(frame: Any, dtype: str, itemsize: int) -> None:
     """Only the parents that some beam follows are checked, so those of the first time step may be anything."""
     rows, columns, width, steps = frame[ROWS], frame[COLUMNS], frame[WIDTH], frame[STEPS]
-    ids_beam, parents_beam, out_beam = frame[IDS_BEAM], frame[PARENTS_BEAM], frame[OUT_BEAM]
+    ids_beam, parents_beam = frame[IDS_BEAM], frame[PARENTS_BEAM]
     ids_row, parents_row, out_row = frame[IDS + 1], frame[PARENTS + 1], frame[OUT + 1]
     ids_time, parents_time, out_time = frame[IDS_TIME], frame[PARENTS_TIME], frame[OUT_TIME]
     current = words_at(frame[SCRATCH])
@@ -83,14 +85,16 @@ def trace_beams(frame: Any, dtype: str) -> None:
         for row in range(rows):
             for column in range(columns):
                 beam = current[row * columns + column]
-                if beam < 0 or beam >= width:
+                if np.uint64(beam) >= np.uint64(width):  # a negative one too
                     report(frame[STATUS], 1, beam)
                     return
-                store(out + column * out_beam, load(ids + beam * ids_beam, dtype, 1))
+                store(out + column * itemsize, load(ids + beam * ids_beam, dtype, 1))
                 current[row * columns + column] = first(load(parents + beam * parents_beam, dtype, 1))
             # The jump back to the step before is one that the hardware does not foresee.
-            for column in range(0, columns, BEAMS_IN_A_LINE):
-                prefetch(ids - ids_time + column * ids_beam)
-                prefetch(parents - parents_time + column * parents_beam)
-                prefetch(out - out_time + column * out_beam)
+            ahead = 0
+            while ahead < columns * itemsize:
+                prefetch(ids - ids_time + ahead)
+                prefetch(parents - parents_time + ahead)
+                prefetch(out - out_time + ahead)
+                ahead += CACHE_LINE
             ids, parents, out = ids + ids_row, parents + parents_row, out + out_row

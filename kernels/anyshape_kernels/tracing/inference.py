@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from anyshape_kernels.collector import collector_paused
 from anyshape_kernels.dims import Dim, Inferring, Sizes, parse
 from anyshape_kernels.dtypes import DType
 from anyshape_kernels.program import Program
@@ -28,6 +29,7 @@ class Inference(NamedTuple):
     constraints: list[str]
 
 
+@collector_paused()  # until the trace is garbage, which is then walked only once
 def infer(program: Program, inputs: Mapping[str, Described | Untyped]) -> Inference:
     with Sizes.inferring() as sizes:
         return summary(trace_described(program, inputs, sizes), sizes)
