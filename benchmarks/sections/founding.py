@@ -34,7 +34,8 @@ ENTRIES = [
             ("sum", 0.9, {"axis": 1}),
             ("sum", 0.9, {"axis": 0}),
         ]
-        for sizes in [(256, 1024), (4608, 4608)]
+        # One operand must be larger than several, or a good part of it stays in the last cache.
+        for sizes in [(256, 1024), (8192, 8192) if op == "sum" else (4608, 4608)]
     ),
     Entry("matmul", (1024, 1024, 1024), "PyTorch", 0.9),
     Entry("matmul", (2560, 2560, 2560), "PyTorch", 0.9),
