@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import pytest
 
 import anyshape
@@ -15,7 +17,8 @@ def client(server):
     with anyshape.connect(server.url) as client:
         yield client
         for name in client.tensors():
-            client.delete(name)
+            with suppress(anyshape.NotFound):  # the collector may have just freed one that has no name
+                client.delete(name)
 
 
 @pytest.fixture
