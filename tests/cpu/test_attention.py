@@ -6,6 +6,7 @@ import pytest
 
 from anyshape_kernels.runtime.engine import Engine
 from tests.compiler.graphs import graph, node, normal, run, tensors
+from tests.ops import case as ops_case
 
 OP = "scaled_dot_product_attention"
 TOLERANCE = {"float32": 2e-5, "float64": 1e-12}
@@ -185,3 +186,12 @@ def test_results_do_not_depend_on_the_number_of_threads():
         results.append([x.copy() for arrays in cases for x in attention(engine, arrays)])
         engine.close()
     np.testing.assert_equal(*results)
+
+
+def test_heads_of_size_zero_average_the_values(engine):
+    query, key = np.zeros((1, 2, 1, 0), np.float32), np.zeros((1, 4, 1, 0), np.float32)
+    inputs = {"query": query, "key": key, "value": np.arange(4, dtype=np.float32).reshape(1, 4, 1, 1)}
+    assert ops_case.run(engine, "scaled_dot_product_attention", inputs).ravel().tolist() == [1.5, 1.5]
+    inputs["out_grad"] = np.ones((1, 2, 1, 1), np.float32)
+    query_grad, key_grad, value_grad = ops_case.run(engine, "scaled_dot_product_attention_grad", inputs)
+    assert (query_grad.shape, key_grad.shape, value_grad.ravel().tolist()) == (query.shape, key.shape, [0.5] * 4)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from anyshape_kernels import dims
 from anyshape_kernels import primitives as p
-from anyshape_kernels.dims import all_of, eq, ne, require, show
+from anyshape_kernels.dims import all_of, eq, require, show
 from anyshape_kernels.dtypes import FLOATS, INDICES
 from anyshape_kernels.ops import shapes
 from anyshape_kernels.ops.attributes import Number
@@ -132,13 +132,9 @@ def scaled_dot_product_attention(
     need(eq(query_heads, heads * group), "the query heads must be a multiple of the key heads")
     need(enable_gqa or eq(query_heads, heads), "without enable_gqa the heads must be equal")
 
-    # Heads of size 0 score 0 and still average the values, so here an empty operand would not mean zeros.
-    padded = dims.select(ne(width, 0), width, 1)
-    if padded != width:
-        q, k = (p.pad(x, (0,) * 4, (*x.shape[:3], padded)) for x in (q, k))
-    q = q * (1 / p.apply("sqrt", p.constant(padded, q.dtype))) if scale is None else scaled(q, scale)
+    q = q * (1 / p.apply("sqrt", p.constant(width, q.dtype))) if scale is None else scaled(q, scale)
     if attn_mask:
         attn_mask = attn_mask if attn_mask.dtype == "bool" else p.cast(attn_mask, q.dtype)
         attn_mask = _grouped_mask(attn_mask, (batch, query_heads, queries, keys), (heads, group))
-    out = p.attention(p.reshape(q, [batch, queries, heads, group, padded]), k, v, attn_mask, is_causal)
+    out = p.attention(p.reshape(q, [batch, queries, heads, group, width]), k, v, attn_mask, is_causal)
     return p.reshape(out, [*query.shape[:-1], value.shape[-1]])
