@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from anyshape_kernels.dtypes import DType
 from anyshape_kernels.tensor import Spec, Tensor
 from anyshape_kernels.untyped import Untyped
 
+T = TypeVar("T")
 Number = bool | int | float
 # A name (of an input, an earlier call, or one of its results: "top.values", "parts.0"), a bare number, or a list.
 Argument = str | Number | list["Argument"]
@@ -46,3 +47,14 @@ class Program:
     @staticmethod
     def of_op(op: str, inputs: Mapping[str, Argument], attrs: Mapping[str, Any]) -> Program:
         return Program((Call(None, op, inputs, attrs),))
+
+
+def flatten(results: Mapping[str, T | list[T]]) -> dict[str, T]:
+    """Names the items of a list `x` as `x.0`, `x.1`."""
+    flat = {}
+    for name, result in results.items():
+        if isinstance(result, list):
+            flat.update({f"{name}.{index}": item for index, item in enumerate(result)})
+        else:
+            flat[name] = result
+    return flat

@@ -19,10 +19,11 @@ from anyshape.store import Resident, Turn
 from anyshape.uploads import Uploads
 from anyshape.wire import replies
 from anyshape.wire.body import Body
-from anyshape.wire.replies import Form, flatten, nbytes_of
+from anyshape.wire.replies import Form, nbytes_of
 from anyshape.wire.safetensors import SLICE_BYTES, Piece
 from anyshape.workers import INLINE_COST, Caller, Workers
 from anyshape_kernels.errors import AnyshapeError, Cancelled, Invalid
+from anyshape_kernels.program import flatten
 from anyshape_kernels.runtime.engine import Engine
 from anyshape_kernels.runtime.job import Job, Outputs
 from anyshape_kernels.runtime.memory import Block, size_class

@@ -41,8 +41,8 @@ from anyshape_kernels.cpu.attention_rows import (
     store_divided,
     weigh,
 )
-from anyshape_kernels.cpu.gemm import FEW_ROWS, flipped, kernel_source, moved, multiply, rows_at
-from anyshape_kernels.cpu.jit import inner
+from anyshape_kernels.cpu.gemm import FEW_ROWS, flipped, moved, multiply, rows_at
+from anyshape_kernels.cpu.jit import inner, kernel_source
 from anyshape_kernels.cpu.lanes import eq, exp, fma, load, load_splat, maximum, mul, resize, select, splat, store, sub
 from anyshape_kernels.cpu.step import COLUMNS, FIRST_ROW, OPERAND_WORDS, OPERANDS, ROWS, SCRATCH, Operand, Step
 from anyshape_kernels.dims import Dim, ceil_div, product

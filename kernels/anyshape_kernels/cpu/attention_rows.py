@@ -17,10 +17,9 @@ from anyshape_kernels.cpu.gemm import (
     ROW_PADDING,
     blocks_source,
     copy,
-    kernel_source,
 )
 from anyshape_kernels.cpu.gemm_blocks import Matrix
-from anyshape_kernels.cpu.jit import inner
+from anyshape_kernels.cpu.jit import inner, kernel_source
 from anyshape_kernels.cpu.lanes import (
     REGISTER_BYTES,
     add,

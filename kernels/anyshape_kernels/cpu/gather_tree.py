@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from anyshape_kernels.compiler.loops import Routine
-from anyshape_kernels.cpu.jit import inner
+from anyshape_kernels.cpu.jit import inner, kernel_source
 from anyshape_kernels.cpu.lanes import first, load, prefetch, report, store
 from anyshape_kernels.cpu.lanes.memory import CACHE_LINE
 from anyshape_kernels.cpu.step import (
@@ -32,16 +32,6 @@ ENOUGH_TILES = 4
 IDS, PARENTS, OUT, PARAMS = (OPERANDS + operand * OPERAND_WORDS for operand in range(4))
 STEPS, WIDTH, IDS_TIME, IDS_BEAM, PARENTS_TIME, PARENTS_BEAM, OUT_TIME = range(PARAMS, PARAMS + 7)
 
-SOURCE = """\
-from anyshape_kernels.cpu.gather_tree import trace_beams
-from anyshape_kernels.cpu.jit import kernel
-
-
-@kernel
-def kernel(frame):
-    trace_beams(frame, "{dtype}", {itemsize})
-"""
-
 
 def schedule(routine: Routine) -> list[Step]:
     """Rows are the batch and columns are beams; the kernel walks through time itself."""
@@ -56,7 +46,7 @@ def schedule(routine: Routine) -> list[Step]:
     beams = maximum(FEWEST_BEAMS, ceil_div(batch * width, ENOUGH_TILES))
     return [
         Step(
-            SOURCE.format(dtype=dtype, itemsize=ITEMSIZE[dtype]),
+            kernel_source(trace_beams, dtype, ITEMSIZE[dtype]),
             shape=(batch, width),
             tile=(minimum(ceil_div(beams, width), maximum(1, MOST_BEAMS // width)), MOST_BEAMS),
             operands=tuple(operands),

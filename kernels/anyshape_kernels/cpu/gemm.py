@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from anyshape_kernels.cpu.gemm_blocks import (
     CACHE_LINE,
     COPY,
@@ -15,7 +13,7 @@ from anyshape_kernels.cpu.gemm_blocks import (
     serve,
     submit,
 )
-from anyshape_kernels.cpu.jit import inner
+from anyshape_kernels.cpu.jit import inner, kernel_source
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES
 from anyshape_kernels.dims import Dim, minimum
 from anyshape_kernels.dtypes import DType
@@ -45,16 +43,6 @@ MOST_SCRATCH = max(
 
 # A core moves about one byte in the time that it multiplies and adds this many.
 MULTIPLIED_FOR_A_BYTE_MOVED = 16
-
-
-def kernel_source(function: Any, *literals: str | int) -> str:
-    """A kernel that hands its frame and `literals` to a compiled function."""
-    name = function.__name__
-    return (
-        f"from {function.__module__} import {name}\n"
-        "from anyshape_kernels.cpu.jit import kernel\n\n\n"
-        f"@kernel\ndef kernel(frame):\n    {name}({', '.join(['frame', *map(repr, literals)])})\n"
-    )
 
 
 def blocks_source(dtype: DType) -> str:

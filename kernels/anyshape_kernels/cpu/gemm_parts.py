@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from anyshape_kernels.compiler.loops import Buffer, View
-from anyshape_kernels.cpu.gemm import kernel_source
-from anyshape_kernels.cpu.jit import inner
+from anyshape_kernels.cpu.jit import inner, kernel_source
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES, add, cast, load, splat, store
 from anyshape_kernels.cpu.step import COLUMNS, OPERAND_WORDS, OPERANDS, Operand, Step
 from anyshape_kernels.dims import Dim, product

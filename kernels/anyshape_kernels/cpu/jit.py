@@ -1,4 +1,4 @@
-"""The one set of Numba options that all CPU code is compiled with."""
+"""How CPU code is compiled: one set of Numba options, and one form of entry point."""
 
 import os
 from collections.abc import Callable
@@ -19,3 +19,13 @@ def kernel(function: Callable[[Any], None]) -> Any:
 def inner(function: Callable[..., Any]) -> Any:
     """For functions that only kernels call."""
     return njit(nogil=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+
+
+def kernel_source(function: Any, *literals: str | int) -> str:
+    """A kernel that hands its frame and `literals` to a compiled function."""
+    name = function.__name__
+    return (
+        f"from {function.__module__} import {name}\n"
+        "from anyshape_kernels.cpu.jit import kernel\n\n\n"
+        f"@kernel\ndef kernel(frame):\n    {name}({', '.join(['frame', *map(repr, literals)])})\n"
+    )

@@ -13,13 +13,12 @@ from anyshape_kernels.cpu.gemm import (
     FEW_ROWS,
     MULTIPLIED_FOR_A_BYTE_MOVED,
     blocks_source,
-    kernel_source,
     multiply,
     scratch_bytes,
 )
 from anyshape_kernels.cpu.gemm_blocks import PANEL_BYTES, TILE_ROWS, Matrix
 from anyshape_kernels.cpu.gemm_parts import sum_source, summing
-from anyshape_kernels.cpu.jit import inner
+from anyshape_kernels.cpu.jit import inner, kernel_source
 from anyshape_kernels.cpu.step import COLUMNS, OPERAND_WORDS, OPERANDS, ROWS, SCRATCH, Operand, Step
 from anyshape_kernels.dims import Dim, ceil_div, maximum, minimum, product
 from anyshape_kernels.dtypes import ITEMSIZE

@@ -20,11 +20,10 @@ from anyshape_kernels.dims.sizes import Planning
 from anyshape_kernels.dtypes import DType
 from anyshape_kernels.errors import Invalid, InvalidData
 from anyshape_kernels.ir import Origin
-from anyshape_kernels.program import Program
+from anyshape_kernels.program import Program, flatten
 from anyshape_kernels.runtime.target import Failure, Launcher, Place, Step, Target
 from anyshape_kernels.tensor import Shape
 from anyshape_kernels.tracing import Traced
-from anyshape_kernels.value import Value
 
 # About this many of a program's nodes and outputs take the memory of one step.
 VALUES_IN_A_STEP = 8
@@ -59,7 +58,7 @@ class Plan:
         self.target, self._sizes = target, sizes
         self.lists = {name: len(value) for name, value in traced.outputs.items() if isinstance(value, list)}
         self.names = list(traced.outputs)
-        values = flat_outputs(traced.outputs)
+        values = flatten(traced.outputs)
 
         exprs = Exprs()
         lowered = lower(traced.trace, list(values.values()), exprs, may_overwrite=bool(updates))
@@ -146,13 +145,6 @@ class Plan:
 def schedule(works: Sequence[Work], target: Target) -> Section:
     pairs = [(step, work) for work in works for step in target.schedule(work)]
     return Section([step for step, _ in pairs], [work for _, work in pairs])
-
-
-def flat_outputs(outputs: Mapping[str, Value | list[Value]]) -> dict[str, Value]:
-    flat: dict[str, Value] = {}
-    for name, value in outputs.items():
-        flat |= {f"{name}.{k}": item for k, item in enumerate(value)} if isinstance(value, list) else {name: value}
-    return flat
 
 
 def describe(origin: Origin) -> str:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 from anyshape_kernels.dims import hint
 from anyshape_kernels.dtypes import ITEMSIZE, DType, widened
 from anyshape_kernels.ir import Origin
-from anyshape_kernels.program import Program
-from anyshape_kernels.runtime.plan import flat_outputs, refuse_uninitialised
+from anyshape_kernels.program import Program, flatten
+from anyshape_kernels.runtime.plan import refuse_uninitialised
 from anyshape_kernels.sharding.cost import cost
 from anyshape_kernels.sharding.layout import Layout
 from anyshape_kernels.sharding.placement import Placed, Placement, check_layouts
@@ -81,7 +81,7 @@ class ShardedPlan:
 
         self.outputs: dict[str, Output] = {}
         self.results: dict[str, Slot] = {}
-        for name, value in flat_outputs(traced.outputs).items():
+        for name, value in flatten(traced.outputs).items():
             layout, initialised = placement.layout(value), input_behind(value) not in uninitialised
             self.outputs[name] = Output(value.dtype, shape_of(value), layout, initialised)
             if initialised:

@@ -14,9 +14,10 @@ from anyshape.cluster.supervisor import Supervisor
 from anyshape.names import EMBEDDED, REF
 from anyshape.requests import Request
 from anyshape.store import Store
-from anyshape.wire.replies import describe, flatten
+from anyshape.wire.replies import describe
 from anyshape.workers import Caller, Workers
 from anyshape_kernels.errors import Invalid
+from anyshape_kernels.program import flatten
 from anyshape_kernels.runtime.engine import Engine
 from anyshape_kernels.sharding.inference import infer_layouts
 from anyshape_kernels.sharding.layout import Layout

@@ -3,7 +3,7 @@
 import binascii
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 import orjson
@@ -12,7 +12,6 @@ from anyshape.wire.safetensors import Piece, pack_bytes
 from anyshape_kernels.dtypes import HALVES, ITEMSIZE, NUMPY, DType
 from anyshape_kernels.tensor import Tensor
 
-T = TypeVar("T")
 Form = Literal["data", "base64", "binary"]
 
 # orjson holds the GIL, so a large tensor is written this many values at a time.
@@ -22,17 +21,6 @@ _CHARS_PER_VALUE = {1: 6, 2: 16, 4: 20, 8: 25}
 _HOLE = b"\0"
 # The one float32 whose shortest text, read as a float64 and then rounded, gives its neighbour.
 _MISREAD = np.uint32(0x15AE43FD).view(np.float32)
-
-
-def flatten(results: Mapping[str, T | list[T]]) -> dict[str, T]:
-    """Names the items of a list `x` as `x.0`, `x.1`."""
-    flat = {}
-    for name, result in results.items():
-        if isinstance(result, list):
-            flat.update({f"{name}.{index}": item for index, item in enumerate(result)})
-        else:
-            flat[name] = result
-    return flat
 
 
 def describe(results: Mapping[str, Any], more: Callable[[str], dict[str, Any]] = lambda name: {}) -> dict[str, Any]:
