@@ -49,10 +49,18 @@ class Ours(NamedTuple):
     tokenizer: "Tokenizer"
     prompts: list[list[int]]
 
-    def generate(self, prompt: list[int], limit: int, end: int | None, beams: int) -> list[int]:
+    @property
+    def generate(self) -> Generate:
+        return decoder_generator(self.decoder)
+
+
+def decoder_generator(decoder: Decoder) -> Generate:
+    def generate(prompt: list[int], limit: int, end: int | None, beams: int) -> list[int]:
         if beams == 1:
-            return list(self.decoder.greedy(prompt, limit, end))
-        return self.decoder.beam_search(prompt, limit, end, beams)
+            return list(decoder.greedy(prompt, limit, end))
+        return decoder.beam_search(prompt, limit, end, beams)
+
+    return generate
 
 
 @contextmanager
@@ -78,10 +86,14 @@ def peer(bench: Bench, dtype: str) -> Generate:
 
     from examples.chat import MODEL
 
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=getattr(torch, dtype))
+    return generator(AutoModelForCausalLM.from_pretrained(MODEL, dtype=getattr(torch, dtype)))
+
+
+def generator(model: Any) -> Generate:
+    import torch
 
     def generate(prompt: list[int], limit: int, end: int | None, beams: int) -> list[int]:
-        tokens = torch.tensor([prompt])
+        tokens = torch.tensor([prompt], device=model.device)
         options = {"max_new_tokens": limit, "eos_token_id": end, "num_beams": beams, "do_sample": False}
         return model.generate(tokens, attention_mask=torch.ones_like(tokens), **options)[0, len(prompt) :].tolist()
 
