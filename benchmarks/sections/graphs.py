@@ -3,20 +3,25 @@ from dataclasses import replace
 
 import numpy as np
 
+from anyshape.wire.safetensors import unpack
 from anyshape_kernels.program import Call, Program
 from anyshape_kernels.tensor import Tensor
 from anyshape_kernels.tracing import Described, infer
 from benchmarks.bench import Bench
+from benchmarks.caller import Caller
 from benchmarks.report import duration, table
+from benchmarks.sections.service import mebibytes, memory_of, reset_peak, serve_on_cpu
 from tests.ops.judge import assert_close
 from tests.ops.table import ROWS
+from tests.serving import Server, binary_body
 
 TITLE = "Long graphs"
 ORDER = 40
 LENGTHS = (2_000, 20_000)
 METHOD = """\
 A chain of `add`, `tanh`, `multiply` and `softmax` in turn, on 8x128 float32, in process and with its kernels already
-compiled. Time that is linear in the nodes grows 10 times."""
+compiled. Memory is how far a new server's resident memory rises while it reads, plans and runs the chain. What is
+linear in the nodes grows 10 times."""
 LINKS = [("add", {"y": "n0"}), ("tanh", {}), ("multiply", {"y": 3.0}), ("softmax", {})]
 
 
@@ -33,8 +38,7 @@ def reference(program: Program, x: np.ndarray) -> np.ndarray:
     return values[program.outputs[0]]
 
 
-def measure_chain(bench: Bench, length: int) -> dict[str, float]:
-    program, x = chain(length), bench.rng("chain").normal(size=(8, 128)).astype(np.float32)
+def measure_chain(bench: Bench, program: Program, x: np.ndarray) -> dict[str, float]:
     inputs = {"n0": Tensor.from_numpy(x)}
     (out,) = bench.engine.execute(program, inputs).values()
     assert_close(out.numpy(), reference(program, x))
@@ -47,9 +51,28 @@ def measure_chain(bench: Bench, length: int) -> dict[str, float]:
     return bench.race(fresh, rounds=1) | warm
 
 
+def run_on_server(server: Server, program: Program, x: np.ndarray) -> None:
+    nodes = [{"name": call.name, "op": call.op, "inputs": call.inputs} for call in program.calls]
+    body = binary_body({"graph": {"nodes": nodes, "outputs": program.outputs}}, {"n0": x})
+    (out,) = unpack(Caller(server.address, "/v1/execute/binary", body)())[0].values()
+    assert_close(out, reference(program, x))
+
+
+def server_memory(bench: Bench, program: Program, x: np.ndarray) -> int:
+    with serve_on_cpu(bench) as server:
+        # Loads the kernels.
+        run_on_server(server, chain(10 * len(LINKS)), x)
+        before = reset_peak(server)
+        run_on_server(server, program, x)
+        return memory_of(server, "VmHWM") - before
+
+
 def measure(bench: Bench) -> str:
     # As in a server. Otherwise the collector's walks of the peers' objects would count as the cost of a long graph.
     bench.engine.warm_up()
-    short, long = (measure_chain(bench, length) for length in LENGTHS)
+    x = bench.rng("chain").normal(size=(8, 128)).astype(np.float32)
+    short, long = (measure_chain(bench, chain(length), x) for length in LENGTHS)
     rows = [[name, duration(short[name]), duration(long[name]), f"{long[name] / short[name]:.1f}x"] for name in short]
+    less, more = (server_memory(bench, chain(length), x) for length in LENGTHS)
+    rows.append(["Memory of a first `execute`", mebibytes(less), mebibytes(more), f"{more / less:.1f}x"])
     return f"{METHOD}\n\n" + table(["Call", *(f"{length:,} nodes" for length in LENGTHS), "Growth"], rows)

@@ -1,13 +1,14 @@
-import json
 import re
 import statistics
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import orjson
 
 import anyshape
 from anyshape.wire.safetensors import unpack
@@ -44,17 +45,28 @@ def binary(case: Case) -> bytes:
     return binary_body({"op": case.op, "attrs": case.attrs}, case.arrays)
 
 
+def json_body(case: Case) -> bytes:
+    inputs = {
+        name: {"dtype": "float32", "shape": x.shape, "data": x.ravel().tolist()} for name, x in case.arrays.items()
+    }
+    return orjson.dumps({"op": case.op, "inputs": inputs})
+
+
+def json_outputs(reply: memoryview) -> dict[str, np.ndarray]:
+    return {name: np.float32(x["data"]).reshape(x["shape"]) for name, x in orjson.loads(reply)["outputs"].items()}
+
+
+def serve_on_cpu(bench: Bench, *flags: object) -> AbstractContextManager[Server]:
+    return serve("--device", "cpu", "--threads", bench.threads, *flags)
+
+
 def checked_caller(server: Server, case: Case, form: str = "binary") -> Caller:
     if form == "binary":
         caller = Caller(server.address, "/v1/execute/binary", binary(case))
         assert_values(case, unpack(caller())[0])
         return caller
-    inputs = {
-        name: {"dtype": "float32", "shape": x.shape, "data": x.ravel().tolist()} for name, x in case.arrays.items()
-    }
-    caller = Caller(server.address, "/v1/execute", json.dumps({"op": case.op, "inputs": inputs}).encode())
-    out = json.loads(bytes(caller()))["outputs"]["out"]
-    assert_values(case, {"out": np.float32(out["data"]).reshape(out["shape"])})
+    caller = Caller(server.address, "/v1/execute", json_body(case))
+    assert_values(case, json_outputs(caller()))
     return caller
 
 
@@ -110,15 +122,25 @@ def memory_of(server: Server, field: str) -> int:
     return int(re.findall(rf"{field}:\s*(\d+) kB", status)[0]) << 10
 
 
+def reset_peak(server: Server) -> int:
+    """Lowers the server's VmHWM to the memory that it holds now, and gives that."""
+    Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")
+    return memory_of(server, "VmHWM")
+
+
+def mebibytes(nbytes: float) -> str:
+    return f"{nbytes / 2**20:.1f} MiB"
+
+
 def peak_memory(bench: Bench, server: Server) -> Row:
-    """The server must have run nothing large yet, since the peak is that of its whole life."""
+    """The server must have run nothing large yet, or it would reuse that memory."""
     case = swiglu(bench, LARGE)
     checked_caller(server, swiglu(bench, SMALL))
-    before = memory_of(server, "VmRSS")
+    before = reset_peak(server)
     checked_caller(server, case)
     extra, needed = memory_of(server, "VmHWM") - before, case.inputs["x"].nbytes * 3 // 2
     target = verdict(f"{extra / needed:.2f}x inputs and outputs, of 1.1x", extra <= 1.1 * needed)
-    return ["Peak memory of a 64 MiB binary call", f"{extra / 2**20:.0f} MiB", target]
+    return ["Peak memory of a 64 MiB binary call", mebibytes(extra), target]
 
 
 def unseen_cases(bench: Bench) -> list[Case]:
@@ -158,12 +180,11 @@ def delay_by_compiling(bench: Bench, server: Server, cases: list[Case]) -> Row:
 
 def measure(bench: Bench) -> str:
     with tempfile.TemporaryDirectory() as cache:
-        flags = "--device", "cpu", "--threads", bench.threads, "--cache-dir", cache
         cases = unseen_cases(bench)
-        with serve(*flags) as server:
+        with serve_on_cpu(bench, "--cache-dir", cache) as server:
             compiling = [kernel_cost(bench, server, cases[::2]), delay_by_compiling(bench, server, cases[1::2])]
         start = time.perf_counter()
-        with serve(*flags) as server:
+        with serve_on_cpu(bench, "--cache-dir", cache) as server:
             seconds = time.perf_counter() - start
             ready = ["Time to ready, with a warm cache", duration(seconds), verdict("5 s", seconds <= 5)]
             memory = peak_memory(bench, server)
