@@ -21,6 +21,11 @@ class Bench:
     ops: list[str] | None
     quick: bool
 
+    @property
+    def is_recorded(self) -> bool:
+        """Whether the figures go into the docs."""
+        return not self.ops and not self.quick
+
     def wants(self, op: str) -> bool:
         return not self.ops or op in self.ops
 

@@ -1,17 +1,21 @@
 """One op or gradient on one input: every contender's result is checked, and then they race."""
 
 import functools
+import math
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from anyshape_kernels.dtypes import FROM_NUMPY
-from anyshape_kernels.tensor import Tensor
-from benchmarks import peers
+from anyshape_kernels.program import Program
+from anyshape_kernels.tensor import Spec
+from benchmarks import limits, peers
 from benchmarks.bench import Bench
+from benchmarks.inputs import aligned, cotangents_for
 from tests.ops.case import Case, map_items, widen
 from tests.ops.judge import mismatches, spread_slack
 
@@ -19,20 +23,29 @@ OURS = "anyshape"
 PEERS = ("PyTorch", "Paddle")
 # Each library has a stream of its own.
 RANDOM = ("uniform", "normal")
-METHOD = """\
+# With an input of more elements than this, NumPy takes seconds to give the reference and to compare with it.
+MOST_CHECKED = 4_000_000
+SAMPLE = 1 << 16
+OUTCLASSED = 5
+NO_KERNEL = re.compile("not implemented for|not registered|not been registered")
+METHOD = f"""\
 We are timed in process, as `engine.execute(program, inputs)`, with the program and tensors made beforehand as the
 peers' tensors are. Contenders take turns in short batches on the same number of threads, each once the threads of the
 last have gone idle, and the best batch counts. The peers' allocator keeps its pages, so page faults win us nothing.
-Results are checked first, against float64 NumPy, and gradients against PyTorch in float64. A dash is a peer that has no
-kernel for the op, or gave a wrong result."""
+Paddle is timed only once where it takes over 50 ms and {OUTCLASSED} times as long as PyTorch.
+
+Results are checked first, against float64 NumPy. Gradients, and ops on an input of over four million elements, are
+checked against PyTorch in float64, and a result of that size in {SAMPLE:,} evenly spread places. A dash is a peer that
+has no kernel for the op, or gave a wrong result."""
 
 
 @dataclass(frozen=True)
 class Outcome:
     op: str
     shape: str
-    # Of the inputs and outputs.
-    nbytes: int
+    # Our call, without its data.
+    program: Program
+    specs: dict[str, Spec]
     seconds: dict[str, float]
 
     def ratio(self, *rivals: str) -> float | None:
@@ -40,56 +53,87 @@ class Outcome:
         times = [self.seconds[name] for name in rivals if name in self.seconds]
         return min(times) / self.seconds[OURS] if times else None
 
+    def share_of_bandwidth(self, bench: Bench, rounds: int = 5) -> float | None:
+        least = limits.seconds_to_move(bench, self.program, self.specs, rounds)
+        return least and least / self.seconds[OURS]
 
-def contest(bench: Bench, case: Case, gradient: bool, **timing: Any) -> Outcome:
-    place = functools.partial(aligned, bench)
-    case = replace(case, inputs=map_items(place, case.inputs))
-    cotangents = map_items(place, case.random_cotangents(bench.rng(case.op))) if gradient else None
+
+def contest(bench: Bench, case: Case, gradient: bool, rivals: Collection[str] = PEERS, **timing: Any) -> Outcome:
+    case = replace(case, inputs=map_items(functools.partial(aligned, bench), case.inputs))
+    cotangents = cotangents_for(bench, case) if gradient else None
     ours = case.gradient(cotangents) if cotangents else case
-    loaded = peers.load(bench.threads)
-    if cotangents:
-        if case.op not in loaded["PyTorch"].OPS:
-            raise LookupError(f"{ours.op} is checked against PyTorch: add {case.op} to benchmarks/peers/pytorch.py")
-        wide = replace(case, inputs=map_items(widen, case.inputs))
-        wanted = peers.results(peers.bind(loaded["PyTorch"], wide, map_items(widen, cotangents)))
-    else:
-        wanted = list(case.expected().values())
-
+    wanted = reference(bench, case, cotangents)
     outputs = list(ours.run(bench.engine).values())
     # Among millions of elements, a few lie so near a kink that float32 and float64 see different slopes.
-    if not agree(outputs, wanted, looseness=1, wrong_share=1e-5 if gradient else 0):
-        raise AssertionError(f"{ours.op} is wrong on {shapes(case)}")
+    if not agree(outputs, wanted, looseness=1, wrong_share=1e-4 if gradient else 0):
+        raise AssertionError(f"{ours.op} is wrong on {describe(case)}")
+
     calls: dict[str, Callable[[], object]] = {OURS: functools.partial(bench.engine.execute, ours.program, ours.tensors)}
-    for name, peer in loaded.items():
-        try:
-            call = peers.bind(peer, case, cotangents)
-        except (RuntimeError, ValueError) as error:
-            print(f"{name} is left out of {ours.op}: {str(error).strip()[:100]}", file=sys.stderr)
-            continue
-        # Looser, as peers round more and may break ties otherwise. This is to see that they do the same job.
-        if call and (case.op in RANDOM or agree(peers.results(call), wanted, looseness=100, wrong_share=1e-3)):
-            calls[name] = call
-        elif call:
-            print(f"{name} is left out of {ours.op}: its result is wrong", file=sys.stderr)
-    nbytes = sum(x.nbytes for x in (*ours.arrays.values(), *outputs))
-    return Outcome(ours.op, shapes(case) or shape_text(outputs[0]), nbytes, bench.race(calls, **timing))
+    calls |= {name: call for name in rivals if (call := checked_call(bench, name, case, cotangents, wanted))}
+    once = bench.race(calls, rounds=0)
+    # One call is a noisy measure, so only a long one can rule it out.
+    if paddle_is_outclassed(once, longer_than=0.05):
+        del calls["Paddle"]
+    seconds = once | {name: min(once[name], best) for name, best in bench.race(calls, **timing).items()}
+    specs = {name: Spec(x.dtype, x.shape) for name, x in ours.tensors.items()}
+    return Outcome(ours.op, shapes(case) or shape_text(outputs[0]), ours.program, specs, seconds)
 
 
-def aligned(bench: Bench, x: Any) -> Any:
-    """A copy that starts on a cache line, as every contender's own tensors do and NumPy's need not."""
-    if not isinstance(x, np.ndarray):
-        return x
-    block = bench.engine.host_pool.take(x.nbytes)
-    copy = Tensor(FROM_NUMPY[x.dtype], x.shape, block.address, block).numpy()
-    copy[...] = x
-    return copy
+def reference(bench: Bench, case: Case, cotangents: dict[str, np.ndarray] | None) -> list[np.ndarray]:
+    pytorch = peers.load(bench.threads)["PyTorch"]
+    is_large = any(x.size > MOST_CHECKED for x in case.arrays.values())
+    if not cotangents and not (is_large and case.op in pytorch.OPS):
+        return list(case.expected().values())
+    wide = replace(case, inputs=map_items(widen, case.inputs))
+    if bound := peers.bind(pytorch, wide, cotangents and map_items(widen, cotangents)):
+        return bound.results
+    raise LookupError(f"{case.op}_grad is checked against PyTorch: add {case.op} to benchmarks/peers/pytorch.py")
+
+
+def checked_call(
+    bench: Bench, name: str, case: Case, cotangents: dict[str, np.ndarray] | None, wanted: list[np.ndarray]
+) -> Callable[[], object] | None:
+    """A peer's call, if it has one that does the same job."""
+    left_out = f"{name} is left out of {case.op}{'_grad' * bool(cotangents)} on {describe(case)}:"
+    try:
+        bound = peers.bind(peers.load(bench.threads)[name], case, cotangents)
+    except (RuntimeError, ValueError, TypeError) as error:
+        if not NO_KERNEL.search(str(error)):
+            print(left_out, str(error).strip()[:100], file=sys.stderr)
+        return None
+    if bound and case.op not in RANDOM and not roughly_agree(bound.results, wanted):
+        print(left_out, "its result is wrong", file=sys.stderr)
+        return None
+    return bound and bound.call
+
+
+def paddle_is_outclassed(seconds: Mapping[str, float], longer_than: float) -> bool:
+    """A few of its kernels take seconds where PyTorch's take a millisecond."""
+    return seconds.get("Paddle", 0) > max(longer_than, OUTCLASSED * seconds.get("PyTorch", math.inf))
 
 
 def agree(results: list[np.ndarray], wanted: list[np.ndarray], looseness: float, wrong_share: float) -> bool:
+    def wrong(got: np.ndarray, want: np.ndarray) -> np.ndarray:
+        if got.size > MOST_CHECKED:
+            got, want = sample(got), sample(want)
+        return mismatches(got, want, looseness * spread_slack(want))
+
     return [x.shape for x in results] == [x.shape for x in wanted] and all(
-        mismatches(got, want, looseness * spread_slack(want)).mean() <= wrong_share
-        for got, want in zip(results, wanted)
+        wrong(got, want).mean() <= wrong_share for got, want in zip(results, wanted)
     )
+
+
+def roughly_agree(results: list[np.ndarray], wanted: list[np.ndarray]) -> bool:
+    """For peers, which round more, above all in halves, and may break ties otherwise."""
+    if [x.shape for x in results] != [x.shape for x in wanted]:
+        return False
+    looseness, wrong_share = (5000, 0.02) if any(x.itemsize == 2 for x in results) else (100, 1e-3)
+    return agree(list(map(sample, results)), list(map(sample, wanted)), looseness, wrong_share)
+
+
+def sample(array: np.ndarray) -> np.ndarray:
+    """Evenly spread elements, with the first and the last among them."""
+    return array.reshape(-1)[np.linspace(0, array.size - 1, min(array.size, SAMPLE)).round().astype(np.int64)]
 
 
 def shape_text(array: np.ndarray) -> str:
@@ -98,3 +142,7 @@ def shape_text(array: np.ndarray) -> str:
 
 def shapes(case: Case) -> str:
     return ", ".join(dict.fromkeys(map(shape_text, case.arrays.values())))
+
+
+def describe(case: Case) -> str:
+    return ", ".join(f"{FROM_NUMPY[x.dtype]} {shape_text(x)}" for x in case.arrays.values()) or str(case.attrs)

@@ -1,12 +1,16 @@
 """The fastest that this machine reads, writes and multiplies, found with loops that do nothing else."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from numba import njit
 
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES, add, first, fma, fold, load, splat, store
-from anyshape_kernels.tensor import Tensor
+from anyshape_kernels.dtypes import ITEMSIZE
+from anyshape_kernels.program import Program
+from anyshape_kernels.tensor import Spec, Tensor
+from anyshape_kernels.tracing import trace
 from benchmarks.bench import Bench
 
 LANES = REGISTER_BYTES // 4
@@ -51,21 +55,40 @@ def multiply_add(factor: float, steps: int) -> float:
     return first(fold(fma(fma(a, b, c), fma(d, e, f), add(fma(g, h, i), fma(j, k, m))), "add"))
 
 
-def seconds_on_threads(bench: Bench, threads: int, work: Callable[[int], object]) -> float:
+def seconds_on_threads(bench: Bench, threads: int, work: Callable[[int], object], rounds: int = 5) -> float:
     work(0)  # compiles it
     with ThreadPoolExecutor(threads) as pool:
-        return bench.race({"work": lambda: list(pool.map(work, range(threads)))}, rounds=5)["work"]
+        return bench.race({"work": lambda: list(pool.map(work, range(threads)))}, rounds)["work"]
 
 
-def bandwidth(bench: Bench, loop: Callable[[int, int, int], object], footprint: int, threads: int) -> float:
+def bandwidth(
+    bench: Bench, loop: Callable[[int, int, int], object], footprint: int, threads: int, rounds: int = 5
+) -> float:
     """Bytes read and written in a second, by threads that pass over `footprint` bytes between them."""
     # An odd number of lines in each stream keeps the streams out of each other's cache sets.
     share = (footprint // threads // (12 * 64) | 1) * 12 * 64
     memory = bench.engine.host_pool.take(share * threads)
     Tensor("uint8", (share * threads,), memory.address, memory).raw().fill(0)
     passes = max(1, BYTES_IN_A_RUN // share)
-    seconds = seconds_on_threads(bench, threads, lambda thread: loop(memory.address + thread * share, share, passes))
+    seconds = seconds_on_threads(bench, threads, lambda k: loop(memory.address + k * share, share, passes), rounds)
     return share * passes * threads / seconds
+
+
+def seconds_to_move(bench: Bench, program: Program, specs: Mapping[str, Spec], rounds: int) -> float | None:
+    """The time of a plain loop over as many bytes as the program must read and write. None if it writes none."""
+    plan = bench.engine.fixed_plan(trace(program, specs))
+    outputs = {out.base: nbytes(Spec(out.dtype, out.shape)) for out in plan.outputs}
+    # An input that is unused is no feed, and one that is only handed on is an output too.
+    read_bytes = sum(nbytes(specs[name]) for base, (name, _) in enumerate(plan.feeds) if base not in outputs)
+    written_bytes = sum(count for base, count in outputs.items() if base >= len(plan.feeds))
+    if not written_bytes:
+        return None
+    loop, moved = read if written_bytes < read_bytes / 100 else read_two_write_one, read_bytes + written_bytes
+    return moved / bandwidth(bench, loop, moved, bench.threads, rounds)
+
+
+def nbytes(spec: Spec) -> int:
+    return math.prod(spec.shape) * ITEMSIZE[spec.dtype]
 
 
 def peak_flops(bench: Bench, threads: int) -> float:

@@ -8,8 +8,11 @@ from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
+
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES
 from anyshape_kernels.runtime import machine
+from anyshape_kernels.tensor import Tensor
 from benchmarks.bench import Bench
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
@@ -27,6 +30,8 @@ LIBRARIES = {
     "torch": "torch",
     "paddle": "paddlepaddle",
     "transformers": "transformers",
+    "jax": "jax",
+    "onnxruntime": "onnxruntime",
 }
 
 
@@ -51,10 +56,17 @@ def processor() -> str:
     return f"{fields['model name']} (family {fields['cpu family']})" if len(fields) == 2 else platform.machine()
 
 
-def conditions(section: str, bench: Bench) -> str:
+def card(bench: Bench) -> str:
+    # A section may have used the card only through a server. This starts it here too.
+    bench.engine.move(Tensor.from_numpy(np.empty(0)), "cuda")
+    return bench.engine.describe()["devices"][-1]["card"]
+
+
+def conditions(section: str, bench: Bench, on_card: bool) -> str:
     versions = ", ".join(f"{name} {version(name)}" for module, name in LIBRARIES.items() if module in sys.modules)
     return (
         f"Measured on {datetime.date.today()} with `python -m benchmarks --only {section} --seed {bench.seed}`.\n"
+        f"{f'{card(bench)}; ' if on_card else ''}"
         f"{processor()}, {bench.threads} threads, {REGISTER_BYTES * 8}-bit vectors, {machine.memory() >> 30} GiB.\n"
         f"Python {platform.python_version()}, {versions}."
     )

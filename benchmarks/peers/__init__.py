@@ -7,7 +7,7 @@ import logging
 import os
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,8 @@ def load(threads: int) -> dict[str, ModuleType]:
     keep_pages()
     # Intel's OpenMP would spin for 200 ms after each batch. 5 ms outlasts any gap within one.
     os.environ |= {"OMP_NUM_THREADS": str(threads), "KMP_BLOCKTIME": "5"}
+    # Paddle would warn of each kernel that it lacks.
+    os.environ["GLOG_minloglevel"] = "2"  # noqa: SIM112
     from benchmarks.peers import paddlepaddle, pytorch
 
     # Paddle turns every library's log on.
@@ -44,7 +46,12 @@ def as_list(results: Any) -> list[Any]:
     return list(results) if isinstance(results, list | tuple) else [results]
 
 
-def bind(peer: ModuleType, case: Case, cotangents: dict[str, np.ndarray] | None) -> Callable[[], Any] | None:
+class Bound(NamedTuple):
+    call: Callable[[], Any]
+    results: list[np.ndarray]
+
+
+def bind(peer: ModuleType, case: Case, cotangents: dict[str, np.ndarray] | None) -> Bound | None:
     """The peer's call of the op, or of its gradient when there are cotangents. None if it has no such op."""
     if case.op not in peer.OPS:
         return None
@@ -60,11 +67,8 @@ def bind(peer: ModuleType, case: Case, cotangents: dict[str, np.ndarray] | None)
         leaves = [flatten(inputs)[name] for name, x in case.arrays.items() if is_float(x)]
         seeds = [peer.tensor(x, traced=False) for x in cotangents.values()]
         call = lambda: peer.gradients(as_list(forward())[: len(seeds)], leaves, seeds)  # noqa: E731
+    results = as_list(call())
     # We return row-major data, so a strided view is not yet the result.
-    if all(result.is_contiguous() for result in as_list(call())):
-        return call
-    return lambda: [result.contiguous() for result in as_list(call())]
-
-
-def results(call: Callable[[], Any]) -> list[np.ndarray]:
-    return [np.array(result.detach().numpy()) for result in as_list(call())]
+    is_whole = all(result.is_contiguous() for result in results)
+    timed = call if is_whole else lambda: [result.contiguous() for result in as_list(call())]
+    return Bound(timed, [peer.array(result.contiguous()) for result in results])

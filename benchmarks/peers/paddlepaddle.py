@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import paddle
 import paddle.nn.functional as F
+from ml_dtypes import bfloat16
 
 from tests.ops.table import ROWS
 
@@ -16,7 +17,12 @@ NO_KERNEL = {"rms_norm"}
 
 
 def tensor(array: np.ndarray, traced: bool) -> paddle.Tensor:
-    return paddle.to_tensor(array, stop_gradient=not traced)
+    """Paddle takes and gives bfloat16 as uint16."""
+    return paddle.to_tensor(array.view(np.uint16) if array.dtype == bfloat16 else array, stop_gradient=not traced)
+
+
+def array(result: paddle.Tensor) -> np.ndarray:
+    return result.numpy().view(bfloat16) if result.dtype == paddle.bfloat16 else result.numpy()
 
 
 OPS: dict[str, Callable[..., Any]] = {
@@ -26,8 +32,8 @@ OPS: dict[str, Callable[..., Any]] = {
     "min": paddle.amin,
     "softmax": F.softmax,
     "log_softmax": F.log_softmax,
-    "uniform": lambda shape, seed, dtype: paddle.uniform(shape),
-    "normal": lambda shape, seed, dtype: paddle.randn(shape),
+    "uniform": lambda shape, seed, dtype: paddle.uniform(shape, dtype),
+    "normal": lambda shape, seed, dtype: paddle.randn(shape, dtype),
     "slice": lambda x, **attrs: paddle.slice(x, **attrs),
     "take_along_axis": lambda x, indices, axis: paddle.take_along_axis(x, indices, axis, broadcast=False),
     "put_along_axis": lambda x, **others: paddle.put_along_axis(x, **others, broadcast=False),

@@ -6,13 +6,22 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from ml_dtypes import bfloat16
 
 set_threads = torch.set_num_threads
 gradients = torch.autograd.grad
 
 
 def tensor(array: np.ndarray, traced: bool) -> torch.Tensor:
+    """Shares the array's memory. NumPy's bfloat16 is not PyTorch's, so it goes by its bits."""
+    if array.dtype == bfloat16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).requires_grad_(traced)
     return torch.from_numpy(array).requires_grad_(traced)
+
+
+def array(result: torch.Tensor) -> np.ndarray:
+    result = result.detach()
+    return result.view(torch.int16).numpy().view(bfloat16) if result.dtype == torch.bfloat16 else result.numpy()
 
 
 def unary(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -77,8 +86,8 @@ OPS: dict[str, Callable[..., Any]] = {
     "full": lambda shape, fill_value, dtype: torch.full(shape, fill_value, dtype=getattr(torch, dtype)),
     "arange": lambda start, end: torch.arange(start, end),
     "pad": lambda x, pad: F.pad(x, pad[2:] + pad[:2]),
-    "uniform": lambda shape, seed, dtype: torch.empty(shape).uniform_(-1, 1),
-    "normal": lambda shape, seed, dtype: torch.randn(shape),
+    "uniform": lambda shape, seed, dtype: torch.empty(shape, dtype=getattr(torch, dtype)).uniform_(-1, 1),
+    "normal": lambda shape, seed, dtype: torch.randn(shape, dtype=getattr(torch, dtype)),
     "gather": lambda x, index: x.index_select(0, index),
     "gather_nd": lambda x, index: x[index.unbind(-1)],
     "take_along_axis": lambda x, indices, axis: x.gather(axis, indices),

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from benchmarks import contest, limits
 from benchmarks.bench import Bench, near
+from benchmarks.inputs import case_for
 from benchmarks.report import duration, table, verdict
 from tests.ops.table import ROWS
 
@@ -44,19 +45,17 @@ ENTRIES = [
 ]
 
 
-def share_of_ceiling(bench: Bench, outcome: contest.Outcome, sizes: list[int]) -> float:
-    seconds = outcome.seconds[contest.OURS]
+def share_of_ceiling(bench: Bench, outcome: contest.Outcome, sizes: list[int]) -> float | None:
     if outcome.op == "matmul":
-        return 2 * math.prod(sizes) / seconds / limits.peak_flops(bench, bench.threads)
-    loop = limits.read if outcome.op == "sum" else limits.read_two_write_one
-    return outcome.nbytes / seconds / limits.bandwidth(bench, loop, outcome.nbytes, bench.threads)
+        return 2 * math.prod(sizes) / outcome.seconds[contest.OURS] / limits.peak_flops(bench, bench.threads)
+    return outcome.share_of_bandwidth(bench)
 
 
 def measure_entry(bench: Bench, entry: Entry) -> list[str]:
     row, rng = ROWS[entry.op.removesuffix("_grad")], bench.rng(str(entry.sizes))
     form = next(form for form in row.forms if len(form.size_names) == len(entry.sizes))
     sizes = near(rng, *entry.sizes)
-    case = row.case(form, "int64" if row.op == "gather_tree" else "float32", sizes, rng)
+    case = case_for(row, form, "int64" if row.op == "gather_tree" else "float32", sizes, rng)
     if entry.attrs is not None:
         case = replace(case, attrs=entry.attrs)
     outcome = contest.contest(bench, case, gradient=entry.op != row.op)

@@ -8,14 +8,17 @@ import numpy as np
 from anyshape_kernels.program import Program
 from benchmarks import contest, peers
 from benchmarks.bench import Bench, near
+from benchmarks.inputs import aligned
 from benchmarks.report import duration, table, verdict
 from tests.compiler.graphs import graph, node, tensors
 
 TITLE = "Fused graphs"
 ORDER = 35
 METHOD = """\
-Graphs of plain ops in float32, timed as the founding ops are, beside the same formulas in PyTorch: eager, and through
-`torch.compile` with static shapes. Attention is each library's own op."""
+Graphs of plain ops in float32, timed as the founding ops are, beside the same formulas in eager PyTorch and in three
+compilers, each given static shapes: `torch.compile`, `jax.jit`, and ONNX Runtime on PyTorch's export. Attention is each
+library's own op. Every result is checked against PyTorch in float64."""
+EAGER = "PyTorch eager"
 ROW = {"axis": -1, "keepdim": True}
 
 RMS_NORM = graph(
@@ -121,21 +124,25 @@ def measure_entry(bench: Bench, entry: Entry, about: tuple[int, ...]) -> tuple[s
     peers.load(bench.threads)
     import torch
 
+    from benchmarks.peers.compilers import COMPILERS
+
     rng = bench.rng(f"{entry.name} {about}")
     sizes = dict(zip("abcd", near(rng, *about)))
     arrays = {
-        name: contest.aligned(bench, rng.random([sizes[axis] for axis in axes], np.float32) / 8)
+        name: aligned(bench, rng.random([sizes[axis] for axis in axes], np.float32) / 8)
         for name, axes in entry.inputs.items()
     }
     given = [torch.from_numpy(array) for array in arrays.values()]
+    wanted = [x.numpy() for x in peers.as_list(entry.peer(*(x.double() for x in given)))]
     ours = functools.partial(bench.engine.execute, entry.program, tensors(**arrays))
-    wanted = peers.results(lambda: entry.peer(*(x.double() for x in given)))
     if not contest.agree([out.numpy() for out in ours().values()], wanted, looseness=10, wrong_share=0):
         raise AssertionError(f"{entry.name} is wrong at the sizes {sizes}")
-    compiled = functools.partial(torch.compile(entry.peer, dynamic=False), *given)
-    compiled()
-    calls = {contest.OURS: ours, "eager": functools.partial(entry.peer, *given), "compiled": compiled}
-    return "x".join(map(str, sizes.values())), bench.race(calls, rounds=4)
+    rivals = {EAGER: functools.partial(entry.peer, *given)}
+    rivals |= {name: compiler(entry.peer, given, bench.threads) for name, compiler in COMPILERS.items()}
+    for name, call in rivals.items():
+        if not contest.roughly_agree(list(map(np.asarray, peers.as_list(call()))), wanted):
+            raise AssertionError(f"{name} gets {entry.name} wrong at the sizes {sizes}")
+    return "x".join(map(str, sizes.values())), bench.race({contest.OURS: ours, **rivals}, rounds=4, batch=0.03)
 
 
 def measure(bench: Bench) -> str:
@@ -143,9 +150,12 @@ def measure(bench: Bench) -> str:
     for entry in ENTRIES:
         for about in entry.sizes:
             sizes, seconds = measure_entry(bench, entry, about)
-            ratios.append([seconds[peer] / seconds[contest.OURS] for peer in ("eager", "compiled")])
+            ours, eager, *compiled = seconds.values()
+            ratios.append([eager / ours, min(compiled) / ours])
             rows.append([entry.name, sizes, *map(duration, seconds.values()), *(f"{x:.2f}" for x in ratios[-1])])
-    means = map(statistics.geometric_mean, zip(*ratios))
-    verdicts = [verdict(f"{mean:.2f}, of {target}", mean >= target) for mean, target in zip(means, (3, 1))]
-    header = ["Graph", "Sizes", contest.OURS, "Eager", "Compiled", "Ratio to eager", "Ratio to compiled"]
-    return f"{METHOD}\n\n" + table(header, [*rows, ["Geometric mean", "", "", "", "", *verdicts]])
+    to_eager, to_best = map(statistics.geometric_mean, zip(*ratios))
+    least = min(ratio for _, ratio in ratios)
+    blanks = [""] * (1 + len(seconds))
+    rows.append(["Geometric mean", *blanks, verdict(f"{to_eager:.2f}, of 3", to_eager >= 3), f"{to_best:.2f}"])
+    rows.append(["Worst", *blanks, "", verdict(f"{least:.2f}, of 1", least >= 1)])
+    return f"{METHOD}\n\n" + table(["Graph", "Sizes", *seconds, "Ratio to eager", "To the best compiler"], rows)
