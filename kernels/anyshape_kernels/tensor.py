@@ -14,6 +14,8 @@ from anyshape_kernels.dtypes import FROM_NUMPY, ITEMSIZE, NUMPY, DType
 
 Device = Literal["cpu", "cuda"]
 Shape = tuple[Dim, ...]
+# Of the memory that we allocate: a cache line, and the widest vector.
+ALIGNMENT = 64
 
 
 @dataclass(frozen=True, slots=True)

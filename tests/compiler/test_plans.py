@@ -71,6 +71,20 @@ def test_an_update_overwrites_only_what_is_donated(engine, donated):
     assert inputs["table"].numpy().any() == bool(donated)
 
 
+@pytest.mark.parametrize("donated", [(), ("t1",), ("t0", "t2"), ("t0", "t1", "t2")])
+def test_each_of_several_updates_is_in_place_or_copied_by_itself(engine, donated):
+    updates = {f"n{k}": f"t{k}" for k in range(3)}
+    nodes = [node(new, "index_add", {"axis": 0}, x=old, index="index", value="rows") for new, old in updates.items()]
+    tables = {old: normal(5 + k, 2, seed=k) for k, old in enumerate(updates.values())}
+    inputs = tensors(index=np.array([3]), rows=np.ones((1, 2), np.float32), **{k: x.copy() for k, x in tables.items()})
+    out = engine.prepare(graph(*nodes, outputs=tuple(updates)), inputs, updates=updates).run(inputs, donated=donated)
+    for new, old in updates.items():
+        want = tables[old].copy()
+        want[3] += 1
+        np.testing.assert_array_equal(out[new].numpy(), want)
+        np.testing.assert_array_equal(inputs[old].numpy(), want if old in donated else tables[old])
+
+
 def test_a_failed_or_stopped_update_changes_nothing(engine):
     program = graph(UPDATE)
     bad, good = update_inputs([3, 1000]), update_inputs([3, 4])

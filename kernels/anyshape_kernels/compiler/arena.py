@@ -8,8 +8,7 @@ from collections.abc import Container, Sequence
 from anyshape_kernels.compiler.loops import Buffer
 from anyshape_kernels.dims import Dim, ceil_div, hint, maximum
 from anyshape_kernels.dtypes import ITEMSIZE
-
-ALIGNMENT = 64
+from anyshape_kernels.tensor import ALIGNMENT
 
 
 def nbytes(buffer: Buffer) -> Dim:

@@ -51,6 +51,8 @@ LOCK, THREAD_ID, SHUNNED = range(1, 4)
 
 # Handing a task to another core takes about as long as moving this many bytes.
 TASK_COST = 48 << 10
+# Likewise for starting a step.
+STEP_COST = 1 << 10
 TASKS_FOR_A_THREAD = 32
 # An idle thread spins for some microseconds, then yields its core between looks, and then sleeps.
 SPINS, SPINS_BEFORE_SLEEP = 400, 1000
@@ -174,6 +176,16 @@ def wake(team: Any, helpers: int) -> None:
         word = HELPERS + helper * HELPER_WORDS
         if atomic_load(team, word) and atomic_swap(team, word, 0):
             call(team[RELEASE], team[word + LOCK], 0, 0)
+
+
+@inner
+def is_brief(step_address: int) -> bool:
+    """Whether the whole tape is less than one task."""
+    cost = 0
+    while cost < TASK_COST and words_at(step_address)[LENGTH]:
+        cost += max(words_at(step_address)[COST], STEP_COST)
+        step_address += 8 * words_at(step_address)[LENGTH]
+    return cost < TASK_COST
 
 
 @inner

@@ -2,30 +2,26 @@
 
 from __future__ import annotations
 
-import ctypes
 import platform
-import struct
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from anyshape_kernels.compiler.body import Word
-from anyshape_kernels.compiler.loops import Buffer, Fault, Loop, Routine, Work
+from anyshape_kernels.compiler.loops import Buffer, Loop, Routine, Work
 from anyshape_kernels.cpu import attention, gather_tree, loop, matmul, sort, tape
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES
-from anyshape_kernels.cpu.step import FAULT, OFFENDER, OWN_SCRATCH, Step
+from anyshape_kernels.cpu.launcher import launcher
+from anyshape_kernels.cpu.step import OWN_SCRATCH, Step
 from anyshape_kernels.cpu.team import Team
 from anyshape_kernels.dims import Dim, ceil_div, maximum, minimum, product
 from anyshape_kernels.dtypes import ITEMSIZE
 from anyshape_kernels.runtime.cache import KernelCache
-from anyshape_kernels.runtime.memory import ALIGNMENT, Pool
-from anyshape_kernels.runtime.target import Evaluator, Failure, Launcher, Place
-from anyshape_kernels.tensor import Device
+from anyshape_kernels.runtime.memory import Pool
+from anyshape_kernels.runtime.target import Evaluator, Launcher, Place
+from anyshape_kernels.tensor import ALIGNMENT, Device
 
-NO_FAULT = bytes(8)
 ROUTINES: dict[str, Callable[[Routine], list[Step]]] = {
     "matmul": matmul.schedule,
     "attention": attention.schedule,
@@ -98,7 +94,7 @@ class CpuTarget:
             words += record(step, kernels, places)
         evaluate = evaluator([*words, 0])
         faults = [step.step.faults for step in steps]
-        return lambda sizes: launcher(team, evaluate(sizes), faults)
+        return lambda sizes: launcher(team.entry, team.words, evaluate(sizes), faults)
 
 
 def tile_of(step: Step) -> tuple[Dim, Dim]:
@@ -119,36 +115,3 @@ def record(team_step: TeamStep, kernels: list[int], places: dict[Buffer, Place])
     words += params
     words[tape.LENGTH] = len(words)
     return words
-
-
-def launcher(team: Team, words: np.ndarray, faults: Sequence[Sequence[Fault]]) -> Launcher:
-    enter, opening = team.run, PACKERS[tape.STOP](0, 0, 0, words.ctypes.data, team.address)
-    unstoppable = opening + bytes(8)
-
-    # The default argument keeps the tape alive.
-    def launch(addresses: Sequence[int], stop: np.ndarray | None, words: np.ndarray = words) -> Failure | None:
-        head = unstoppable if stop is None else opening + PACKERS[1](address_of(stop))
-        # These bytes are new and go nowhere else, so the tape may write its status into them.
-        run = head + PACKERS[len(addresses)](*addresses)
-        enter(run)
-        if run[0:8] == NO_FAULT:
-            return None
-        status = memoryview(run).cast("q")
-        return Failure(faults[status[tape.FAILED_STEP]][status[FAULT] - 1], status[OFFENDER])
-
-    return launch
-
-
-class Packers(dict[int, Callable[..., bytes]]):
-    """By count, what makes bytes of that many words."""
-
-    def __missing__(self, count: int) -> Callable[..., bytes]:
-        return self.setdefault(count, struct.Struct(f"{count}q").pack)
-
-
-PACKERS = Packers()
-
-
-def address_of(array: np.ndarray) -> int:
-    """A quarter of the cost of `array.ctypes.data`."""
-    return ctypes.addressof(ctypes.c_char.from_buffer(array.data))

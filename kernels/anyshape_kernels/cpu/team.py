@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import threading
 import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,12 +17,13 @@ from anyshape_kernels.tensor import Tensor
 # Generated, so that the kernel cache keeps their machine code as it keeps any other.
 ENTRY_POINTS = """\
 from anyshape_kernels.cpu.jit import kernel
-from anyshape_kernels.cpu.tape import close_team, help_team, run_tape
+from anyshape_kernels.cpu.launcher import builtin, launch
+from anyshape_kernels.cpu.tape import close_team, help_team
 
 
-@kernel
-def run(words):
-    run_tape(words)
+@builtin
+def run(bound, arguments, count):
+    return launch(bound, arguments[0], arguments[1])
 
 
 @kernel
@@ -47,13 +47,12 @@ def address_of(function: Any) -> int:
 class Team:
     def __init__(self, threads: int, cache: KernelCache):
         entry_points = cache.module(ENTRY_POINTS)
-        # With no argument types declared, ctypes passes the address of bytes with the least ado.
-        self.run: Callable[[bytes], None] = ctypes.CFUNCTYPE(None)(entry_points.run.address)
+        self.entry: int = entry_points.run.address
         self._close = EntryPoint(entry_points.close.address)
         count = tape.HELPERS + threads * tape.HELPER_WORDS
         self.address, owner = allocate_on_host(8 * count)
         words: np.ndarray = Tensor("int64", (count,), self.address, owner).numpy()
-        self._words = words
+        self.words = words
         words[:] = 0
         # Python's own locks are portable, and need no GIL.
         python = ctypes.pythonapi
@@ -87,7 +86,7 @@ class Team:
 
     def close(self) -> None:
         """Later runs go on without helpers."""
-        self._words[tape.GET_CPU] = 0  # the helpers' ids may pass to other threads
+        self.words[tape.GET_CPU] = 0  # the helpers' ids may pass to other threads
         self._close(self.address)
         for thread in self._helpers:
             thread.join()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -12,8 +13,8 @@ from anyshape_kernels.dtypes import DType
 from anyshape_kernels.errors import AnyshapeError, Busy, Cancelled, Invalid, TooLarge
 from anyshape_kernels.program import Inputs
 from anyshape_kernels.runtime.memory import size_class
-from anyshape_kernels.runtime.plan import Plan
-from anyshape_kernels.runtime.target import Failure
+from anyshape_kernels.runtime.plan import Plan, Update
+from anyshape_kernels.runtime.target import Failure, Launcher
 from anyshape_kernels.tensor import Device, Spec, Tensor
 from anyshape_kernels.untyped import Untyped
 
@@ -22,6 +23,12 @@ Move = Callable[[Tensor, Device], Tensor]
 
 # In place of the owner of an uninitialised tensor's memory.
 NO_DATA = object()
+
+
+def viewed(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    if tensor.shape == shape:
+        return tensor
+    return Tensor(tensor.dtype, shape, tensor.address, tensor.owner, tensor.device)
 
 
 class Binder:
@@ -40,70 +47,86 @@ class Job:
         self._device, self._pool, self._feeds = plan.target.name, plan.target.pool, plan.feeds
         numbers = iter(binder.evaluate(sizes).tolist())
         allocations = list(islice(numbers, len(plan.allocations)))
-        self._allocations = list(map(size_class, allocations))
         self._outputs = [
             (name, dtype, tuple(islice(numbers, len(shape))), base) for name, dtype, shape, base in plan.outputs
         ]
+        # The first output to lie in each new block, and those that lie in the memory of an input or of one of these.
+        self._fresh: list[tuple[str, DType, tuple[int, ...], int, Update | None]] = []
+        self._shared = []
+        updates = {update.new_base: update for update in plan.in_place}
+        for name, dtype, shape, base in self._outputs:
+            if base == len(plan.feeds) + (count := len(self._fresh)):
+                self._fresh.append((name, dtype, shape, size_class(allocations[count]), updates.get(base)))
+            else:
+                self._shared.append((name, dtype, shape, base))
+        self._arena = size_class(allocations[-1]) if len(allocations) > len(self._fresh) else 0
+        self.has_lists = bool(plan.lists)
+        self._regroups = bool(plan.lists or (self._fresh and self._shared))
         self.nbytes = sum(allocations)
         self.cost = sum(numbers)
         self.weight = plan.weight + len(plan.feeds) + 1
-        self.in_place = frozenset(name for name, _, _ in plan.in_place)
-        *self._copies, self._main, self._commit = (link and link(sizes) for link in plan.linked)
+        self.in_place = frozenset(update.input for update in plan.in_place)
+        self._main, self._commit = (link and link(sizes) for link in (plan.main, plan.commit))
+
+    @cached_property
+    def _copies(self) -> list[tuple[str, Launcher, list[int]]]:
+        """Bound late, since a job whose inputs are always donated never needs them."""
+        copies = zip(self._plan.in_place, self._plan.copies)
+        return [(update.input, link(self._sizes), bases) for update, (link, bases) in copies if link]
 
     @property
     def outputs(self) -> Outputs:
         return self._grouped({name: Spec(dtype, shape) for name, dtype, shape, _ in self._outputs})
 
-    def run(self, inputs: Inputs, stop: np.ndarray | None = None, donated: Container[str] = ()) -> Outputs:
+    def run(self, inputs: Inputs, stop: np.ndarray | None = None, donated: Collection[str] = ()) -> Outputs:
         """Inputs named in both `donated` and `in_place` are overwritten, once nothing can fail or stop any more."""
-        device, addresses = self._device, []
-        owners: list[Any] = []
+        device = self._device
+        # Both are by base.
+        tensors, addresses = [], []
         for name, dtype in self._feeds:
-            given = inputs[name]
-            if type(given) is not Tensor or given.device != device:
-                given = self._fetch(name, given, dtype)
-            addresses.append(given.address)
-            owners.append(given.owner)
-        reused = self._reused(donated) if donated else None
+            tensor = inputs[name]
+            if type(tensor) is not Tensor or tensor.device != device:
+                tensor = self._fetch(name, tensor, dtype)
+            tensors.append(tensor)
+            addresses.append(tensor.address)
+        outputs: Outputs = {}
         try:
-            for size in self._allocations:
-                if reused and (old := reused.get(len(owners))) is not None:
-                    addresses.append(addresses[old])
-                    owners.append(owners[old])
+            for name, dtype, shape, size, update in self._fresh:
+                if update and update.input in donated:
+                    tensor = viewed(tensors[update.old_base], shape)
                 else:
                     block = self._pool.take_class(size)
-                    owners.append(block)
-                    addresses.append(block.address)
-                    del block  # a traceback must not keep it while the caller waits for memory
+                    tensor = Tensor(dtype, shape, block.address, block, device)
+                outputs[name] = tensor
+                tensors.append(tensor)
+                addresses.append(tensor.address)
+            if self._arena:
+                block = self._pool.take_class(self._arena)
+                addresses.append(block.address)
         except Busy as error:
-            owners.clear()
+            # A traceback must not keep memory while the caller waits for more.
+            outputs = tensors = tensor = block = None  # type: ignore[assignment]
             raise self._too_large(inputs) or error from None
 
         if self._main and ((failure := self._main(addresses, stop)) or (stop is not None and stop[0])):
             raise self._error(failure)
-        if self._copies:
-            self._update(addresses, stop, reused or ())
+        if self.in_place:
+            self._update(addresses, stop, self.in_place.difference(donated))
+        if self._shared:
+            for name, dtype, shape, base in self._shared:
+                tensor = tensors[base]
+                outputs[name] = Spec(dtype, shape) if tensor.owner is NO_DATA else viewed(tensor, shape)
+        return self._grouped(outputs) if self._regroups else outputs
 
-        outputs: Outputs = {}
-        for name, dtype, shape, base in self._outputs:
-            owner = owners[base]
-            outputs[name] = (
-                Spec(dtype, shape) if owner is NO_DATA else Tensor(dtype, shape, addresses[base], owner, device)
-            )
-        return self._grouped(outputs) if self._plan.lists else outputs
-
-    def _reused(self, donated: Container[str]) -> dict[int, int]:
-        """By the base of an output, that of the input whose memory it takes."""
-        return {new: old for name, old, new in self._plan.in_place if name in donated}
-
-    def _update(self, addresses: list[int], stop: np.ndarray | None, reused: Container[int]) -> None:
-        """Copies what was not donated, and then scatters. None of this has a check that could fail."""
-        for copy, (_, _, new) in zip(self._copies, self._plan.in_place):
-            if copy and new not in reused:
-                copy(addresses, stop)
+    def _update(self, addresses: list[int], stop: np.ndarray | None, kept: frozenset[str]) -> None:
+        """Copies the inputs that were not donated, and then scatters. None of this has a check that could fail."""
+        for name, copy, bases in self._copies if kept else ():
+            if name in kept:
+                copy([addresses[base] for base in bases], stop)
+        overwrites = len(kept) < len(self.in_place)
         if self._commit and not (stop is not None and stop[0]):
-            self._commit(addresses, None if reused else stop)
-            if reused:
+            self._commit(addresses, None if overwrites else stop)
+            if overwrites:
                 return
         if stop is not None and stop[0]:
             raise self._error(None)

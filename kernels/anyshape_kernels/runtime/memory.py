@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import mmap
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from anyshape_kernels.errors import Busy, TooLarge
+from anyshape_kernels.tensor import ALIGNMENT
 
-ALIGNMENT = 64
 # Idle blocks beyond this many bytes go back to the system, so that one burst does not pin the whole budget.
 IDLE_LIMIT = 2 << 30
 MAPPED_FROM = 1 << 17
@@ -34,6 +36,7 @@ def allocate_on_host(nbytes: int) -> Allocation:
     return array.ctypes.data, array
 
 
+@functools.lru_cache(1024)
 def size_class(nbytes: int) -> int:
     """Rounds up by at most a sixteenth, so that nearby sizes share blocks."""
     step = 1 << (nbytes.bit_length() - 5) if nbytes > 16 * ALIGNMENT else ALIGNMENT
@@ -41,16 +44,21 @@ def size_class(nbytes: int) -> int:
 
 
 class Block:
-    """Memory that goes back to its pool when the last reference to it ends."""
+    """Memory that goes back to its pool when the last reference to it ends.
 
-    __slots__ = ("_allocation", "_give_back", "address", "nbytes")
+    Only a pool makes one, and fills its fields: calling an `__init__` would add a twentieth to a small op.
+    """
 
-    def __init__(self, nbytes: int, allocation: Allocation, give_back: Callable[[Allocation], None]):
-        self.nbytes, self.address = nbytes, allocation[0]
-        self._allocation, self._give_back = allocation, give_back
+    __slots__ = ("_home", "_memory", "_ticket", "address", "nbytes")
+    address: int
+    nbytes: int
+    # At its end the ticket joins that list: its allocation the idle ones, or its size those to take off the count.
+    _home: list[Any]
+    _ticket: Allocation | int
+    _memory: object
 
     def __del__(self) -> None:
-        self._give_back(self._allocation)
+        self._home.append(self._ticket)
 
 
 class Pool:
@@ -83,21 +91,20 @@ class Pool:
         """As `take`, for a size that `size_class` gave."""
         try:
             idle = self._idle[size]
-            return Block(size, idle.pop(), idle.append)
+            allocation = idle.pop()
         except LookupError:
-            pass
-        with self._lock:
-            self._make_room(size)
-            try:
-                allocation = self._allocate(size)
-            except (MemoryError, OSError) as error:
-                raise Busy(f"the system could not give {size} bytes of memory") from error
-            self._held += size
-            if size > IDLE_LIMIT:
-                return Block(size, allocation, lambda _: self._ended.append(size))
-            # Popping and setting leave a moment with no entry, in which a taker just comes here too.
-            idle = self._idle[size] = self._idle.pop(size, [])
-            return Block(size, allocation, idle.append)
+            idle = None
+        if idle is None:
+            with self._lock:
+                allocation = self._new_allocation(size)
+                if size > IDLE_LIMIT:
+                    return self._counted(size, allocation)
+                # Popping and setting leave a moment with no entry, in which a taker just comes here too.
+                idle = self._idle[size] = self._idle.pop(size, [])
+        block = Block()
+        block._home, block._ticket = idle, allocation
+        block.address, block.nbytes = allocation[0], size
+        return block
 
     def reserve(self, nbytes: int) -> Block:
         """Counts memory that is allocated elsewhere, for as long as the block lives."""
@@ -105,12 +112,28 @@ class Pool:
             if self._held + nbytes > self.limit or len(self._ended) > SETTLE_EVERY:
                 self._make_room(nbytes)
             self._held += nbytes
-            return Block(nbytes, (0, None), lambda _: self._ended.append(nbytes))
+            return self._counted(nbytes, (0, None))
 
     def trim(self) -> None:
         """Gives every idle block back to the system."""
         with self._lock:
             self._shrink_to(0)
+
+    def _new_allocation(self, size: int) -> Allocation:
+        self._make_room(size)
+        try:
+            allocation = self._allocate(size)
+        except (MemoryError, OSError) as error:
+            raise Busy(f"the system could not give {size} bytes of memory") from error
+        self._held += size
+        return allocation
+
+    def _counted(self, nbytes: int, allocation: Allocation) -> Block:
+        """A block whose memory is not kept for another."""
+        block = Block()
+        block._home, block._ticket = self._ended, nbytes
+        (block.address, block._memory), block.nbytes = allocation, nbytes
+        return block
 
     def _settle(self) -> int:
         """The bytes in use."""

@@ -13,7 +13,7 @@ from anyshape_kernels.compiler.body import SizeAsFloat, Word, bits
 from anyshape_kernels.compiler.exprs import Exprs
 from anyshape_kernels.compiler.fuse import drop_unread, fuse
 from anyshape_kernels.compiler.in_place import order_for_updates
-from anyshape_kernels.compiler.loops import Work
+from anyshape_kernels.compiler.loops import Buffer, Work
 from anyshape_kernels.compiler.lower import lower
 from anyshape_kernels.dims import Dim
 from anyshape_kernels.dims.sizes import Planning
@@ -28,6 +28,9 @@ from anyshape_kernels.tracing import Traced
 # About this many of a program's nodes and outputs take the memory of one step.
 VALUES_IN_A_STEP = 8
 
+# From a plan's sizes to a launcher.
+Linked = Callable[[Sequence[int]], Launcher]
+
 
 class Output(NamedTuple):
     name: str
@@ -35,6 +38,14 @@ class Output(NamedTuple):
     shape: Shape
     # An index into the addresses of a run: the inputs that are read, then the fresh outputs, then the arena.
     base: int
+
+
+class Update(NamedTuple):
+    """An output that starts as a copy of the input that it replaces, and so may take its memory."""
+
+    input: str
+    old_base: int
+    new_base: int
 
 
 class Section(NamedTuple):
@@ -87,22 +98,34 @@ class Plan:
         self._places |= {buffer: Place(len(bases), offset) for buffer, offset in offsets.items()}
 
         self.outputs = [Output(name, value.dtype, value.shape, bases[results[name]]) for name, value in values.items()]
-        # For each copy: the input's name, its base, and the base of the output that replaces it.
         self.in_place = [
-            (lowered.inputs[old], bases[old], bases[copy.stores[0].buffer]) for old, copy in ordered.copies.items()
+            Update(lowered.inputs[old], bases[old], bases[copy.stores[0].buffer])
+            for old, copy in ordered.copies.items()
         ]
         # A cache of plans keeps their programs too, which may be large and still launch next to nothing.
         self.weight = len(steps) + (len(traced.values) + len(values)) // VALUES_IN_A_STEP
         self.allocations: list[Dim] = [*map(nbytes, fresh), *([arena] if offsets else [])]
         self.costs = [step.cost for step in steps]
-        self.linked: list[Callable[[Sequence[int]], Launcher] | None] = []
+        self.main: Linked | None = None
+        self.commit: Linked | None = None
+        # For each of `in_place`, its copy and the bases of the addresses that this takes.
+        self.copies: list[tuple[Linked | None, list[int]]] = []
 
     def link(self) -> None:
         """Compiles the kernels."""
-        self.linked = [
-            self.target.link(section.steps, self._places, self.evaluator) if section.steps else None
-            for section in self.sections
-        ]
+        *copies, main, commit = self.sections
+        self.main, self.commit = self._linked(main, self._places), self._linked(commit, self._places)
+        self.copies = [self._linked_apart(copy) for copy in copies]
+
+    def _linked(self, section: Section, places: dict[Buffer, Place]) -> Linked | None:
+        return self.target.link(section.steps, places, self.evaluator) if section.steps else None
+
+    def _linked_apart(self, section: Section) -> tuple[Linked | None, list[int]]:
+        """With only the addresses that it uses: a plan may have thousands of both."""
+        places = {buffer: self._places[buffer] for step in section.steps for buffer in step.buffers}
+        bases = sorted({base for base, _ in places.values()})
+        own = {buffer: Place(bases.index(base), offset) for buffer, (base, offset) in places.items()}
+        return self._linked(section, own), bases
 
     def evaluator(self, words: Sequence[Word]) -> Callable[[Sequence[int]], np.ndarray]:
         floats = [(k, word.dtype) for k, word in enumerate(words) if isinstance(word, SizeAsFloat)]

@@ -37,7 +37,7 @@ class Failure(NamedTuple):
 class Launcher(Protocol):
     """Compiled steps at one set of sizes. Several threads may call it at once."""
 
-    def __call__(self, addresses: Sequence[int], stop: np.ndarray | None) -> Failure | None:
+    def __call__(self, addresses: list[int], stop: np.ndarray | None, /) -> Failure | None:
         """Runs to the end, to the first failed check, or until `stop[0]` is set, and waits for the device."""
 
 
