@@ -15,12 +15,12 @@ import threading
 from typing import Any
 
 import uvicorn
-from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from anyshape.api.app import create_app
 from anyshape.api.guard import Guard
 from anyshape.cluster.launcher import launcher_for
 from anyshape.cluster.supervisor import Supervisor
+from anyshape.connection import Connection
 from anyshape.limits import Limits
 from anyshape.monitoring import RequestLog
 from anyshape.service import VERSION, Service
@@ -32,29 +32,6 @@ from anyshape_kernels.runtime.engine import Engine
 
 # Longer than clients keep an idle connection, so that one is seldom closed just as a request sets out on it.
 IDLE_SECONDS = 30
-
-
-class Connection(H11Protocol):
-    """h11, since httptools loses the body of a request that offers HTTP/2, as Java's client does.
-
-    uvicorn times a connection out only between a reply and the next byte. This also covers one that has sent nothing,
-    half a header, or part of a body that was already refused.
-    """
-
-    def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
-        self._close_if_silent()
-
-    def data_received(self, data: bytes) -> None:
-        super().data_received(data)
-        if (self.cycle is None or self.cycle.response_complete) and not self.timeout_keep_alive_task:
-            self._close_if_silent()
-
-    def _close_if_silent(self) -> None:
-        self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.transport.close)
-
-    def _unsupported_upgrade_warning(self) -> None:
-        """Ignoring the offer is right, and needs no warning."""
 
 
 def serve(options: argparse.Namespace) -> None:

@@ -13,6 +13,7 @@ import pytest
 import safetensors.numpy
 
 from anyshape import cli
+from anyshape.connection import HEAD_BYTES
 from anyshape.server import guard_for
 from tests.service.calls import execute, execute_binary, ok, op, out, ref, tensor
 from tests.serving import COMMAND, binary_reply, serve, wait_for
@@ -65,6 +66,38 @@ def test_an_offer_of_http2_does_not_lose_the_body(server):
     with start_post(server, len(SUM), b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\n") as connection:
         connection.sendall(SUM)
         assert read_reply(connection)["outputs"]["out"] == tensor(1235.5)
+
+
+def test_a_chunked_body_and_one_that_waits_to_be_asked_for(server, client):
+    chunks = [b" " * 2 * HEAD_BYTES, SUM[:9], SUM[9:]]
+    assert out(client.post("/v1/execute", content=iter(chunks))) == tensor(1235.5)
+    with start_post(server, len(SUM), b"Expect: 100-continue\r\n") as connection:
+        assert connection.recv(100).startswith(b"HTTP/1.1 100")
+        connection.sendall(SUM)
+        assert read_reply(connection)["outputs"]["out"] == tensor(1235.5)
+
+
+def test_an_offer_in_one_piece_with_its_body_and_the_next_request(server):
+    request = b"POST /v1/execute HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n%%s\r\n%s" % (len(SUM), SUM)
+    with socket.create_connection(server.address, 60) as connection:
+        connection.sendall(request % b"Connection: Upgrade\r\nUpgrade: h2c\r\n" + request % b"Connection: close\r\n")
+        assert connection.makefile("rb").read().count(b"1235.5") == 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        b"hello\r\n\r\n",
+        b"CONNECT / HTTP/1.1\r\nHost: localhost\r\n\r\n",
+        b"GET /healthz HTTP/1.1\r\nLong: ".ljust(HEAD_BYTES + 1, b"a"),
+        b"POST /v1/execute HTTP/1.1\r\nContent-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n",
+    ],
+    ids=["not HTTP", "a tunnel", "an endless head", "two lengths"],
+)
+def test_what_is_not_a_request_gets_400(server, text):
+    with socket.create_connection(server.address, 60) as connection:
+        connection.sendall(text)
+        assert connection.makefile("rb").read().startswith(b"HTTP/1.1 400")
 
 
 def test_a_caller_that_is_still_sending_gets_its_413(server, client):

@@ -20,6 +20,8 @@ from anyshape_kernels.wording import brief, nearest
 
 JSON = b"application/json"
 BINARY = b"application/octet-stream"
+# Set in the scope once the whole of the body is there, so that reading it cannot stall.
+ARRIVED = "anyshape.arrived"
 # A reply this small is joined and sent at once, and the socket takes it without waiting.
 _SMALL_REPLY = 64 << 10
 _DISCARD_SECONDS = 5
@@ -48,12 +50,7 @@ class Exchange(Caller):
 
     async def _next_chunk(self) -> bytes:
         while self._more_body:
-            try:
-                async with asyncio.timeout(self._stall_seconds):
-                    message = await self._receive()
-            except TimeoutError:
-                self._more_body = False
-                raise Stalled(f"no byte of the body arrived for {self._stall_seconds:g} s") from None
+            message = await (self._receive() if ARRIVED in self.scope else self._receive_in_time())
             if message["type"] == "http.disconnect":
                 self._more_body = False
                 raise Cancelled("the caller left during the upload")
@@ -61,6 +58,14 @@ class Exchange(Caller):
             if chunk := message.get("body"):
                 return chunk
         return b""
+
+    async def _receive_in_time(self) -> Message:
+        try:
+            async with asyncio.timeout(self._stall_seconds):
+                return await self._receive()
+        except TimeoutError:
+            self._more_body = False
+            raise Stalled(f"no byte of the body arrived for {self._stall_seconds:g} s") from None
 
     async def discard_body(self) -> None:
         """Closing a socket with unread data resets it, and a caller that is still sending then loses the reply."""
