@@ -67,15 +67,15 @@ def serve(*flags, env=None):
                 process.kill()
 
 
-def in_process(service, guard=None):
-    """An asynchronous client that calls the application directly."""
+def in_process(service, guard=None, peer=None):
+    """An asynchronous client that calls the application directly. With a `peer`, it seems to be one connection."""
     app = create_app(service, guard or Guard())
 
     async def as_a_socket(scope, receive, send):
         # httpx would keep the views that it is sent, and so the server's memory.
         await app(scope, receive, lambda message: send(message | {"body": bytes(message.get("body", b""))}))
 
-    return httpx.AsyncClient(transport=httpx.ASGITransport(as_a_socket), base_url="http://localhost")
+    return httpx.AsyncClient(transport=httpx.ASGITransport(as_a_socket, client=peer), base_url="http://localhost")
 
 
 def binary_body(request, arrays):

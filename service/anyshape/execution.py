@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import time
+import weakref
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from anyshape.budget import Budget
 from anyshape.cluster.cluster import Cluster
@@ -13,10 +16,11 @@ from anyshape.cluster.job import ShardedJob
 from anyshape.cluster.sharded import Placed
 from anyshape.errors import TooSlow
 from anyshape.names import check_name
+from anyshape.repeats import Repeat
 from anyshape.requests import Request
 from anyshape.residents import Residents, with_data
 from anyshape.store import Resident, Turn
-from anyshape.uploads import Uploads
+from anyshape.uploads import BinaryRequest, Uploads
 from anyshape.wire import replies
 from anyshape.wire.body import Body
 from anyshape.wire.replies import Form, nbytes_of
@@ -32,8 +36,18 @@ from anyshape_kernels.wording import brief, nearest
 
 # A value of the stop flag, which a caller's leaving sets to 1.
 _OUT_OF_TIME = 2
+# The cache of headers keeps it, and counts only the request.
+_LONGEST_REPEATED_RESPONSE = 32 << 10
 
 AnyJob = Job | ShardedJob
+
+
+class Ran(NamedTuple):
+    job: AnyJob
+    donated: Collection[str]
+    outputs: Outputs
+    # The names that outputs were stored under, by flat name.
+    refs: Mapping[str, str]
 
 
 class Executor:
@@ -59,7 +73,7 @@ class Executor:
         to_run = 0
         if binary.nbytes > SLICE_BYTES and (request.device or self._engine.device) == "cpu":
             inputs = request.bindings.with_residents(self._store.look_up(request.bindings.refs)) | binary.tensors(None)
-            job = await self._job(caller, request, inputs, request.store)
+            job = await self._job(caller, request, inputs)
             to_run = max(0, job.nbytes - sum(inputs[name].nbytes for name in job.in_place))
             del inputs
 
@@ -72,40 +86,54 @@ class Executor:
         caller.held.append(block)
         attached = binary.tensors(block)
         await self._uploads.fill(caller, body, binary.header, attached)
-        return await self.execute(caller, request, attached, "binary")
-
-    async def execute(
-        self, caller: Caller, request: Request, attached: Mapping[str, Tensor], form: Form
-    ) -> list[Piece]:
-        if request.store:
-            outputs, refs = await self._run_and_store(caller, request, attached, request.store, form)
+        repeat = binary.repeat
+        if repeat and (sent := repeat.run(self._store, caller, request, attached)) is not None:
+            response = repeat.response
         else:
-            inputs = await self._inputs(caller, request, attached)
-            job = await self._job(caller, request, inputs, {})
-            outputs, refs = await self._run(caller, request, job, inputs, {}, (), form), {}
+            response, sent = await self._run_binary(caller, binary, attached)
+        return replies.write_binary(response, await self._residents.on_host(caller, sent))
+
+    async def execute(self, caller: Caller, request: Request, form: Form) -> list[Piece]:
+        """For a request and a reply in JSON."""
+        _, _, outputs, refs = await self._run_and_store(caller, request, {}, form)
         sent = await self._residents.on_host(caller, _sent(outputs, refs))
         cost = sum(replies.cost(tensor, form) for tensor in sent.values())
         return await self._workers.run(
             caller, cost, lambda: replies.write_outputs(outputs, sent, refs, request.echo, form)
         )
 
-    async def _run_and_store(
-        self, caller: Caller, request: Request, attached: Mapping[str, Tensor], refs: dict[str, str], form: Form
-    ) -> tuple[Outputs, dict[str, str]]:
+    async def _run_binary(
+        self, caller: Caller, binary: BinaryRequest, attached: Mapping[str, Tensor]
+    ) -> tuple[str, dict[str, Tensor]]:
+        """The reply's JSON and its tensors."""
+        request, version, started = binary.request, self._store.version, time.perf_counter()
+        job, donated, outputs, refs = await self._run_and_store(caller, request, attached, "binary")
+        response, sent = replies.response(outputs, refs, request.echo), _sent(outputs, refs)
+        is_steady = self._store.version == version and len(donated) == len(refs) and refs == request.store
+        if is_steady and isinstance(job, Job) and len(response) <= _LONGEST_REPEATED_RESPONSE:
+            seconds = time.perf_counter() - started
+            binary.repeat = Repeat(weakref.ref(job), version, donated, seconds, response, list(sent))
+        return response, sent
+
+    async def _run_and_store(self, caller: Caller, request: Request, attached: Mapping[str, Tensor], form: Form) -> Ran:
+        if not (refs := request.store):
+            inputs = await self._inputs(caller, request, attached)
+            job = await self._job(caller, request, inputs)
+            return Ran(job, (), await self._run(caller, request, job, inputs, (), form), refs)
         async with self._store.turn(caller, refs.values()) as turn:
             inputs = await self._inputs(caller, request, attached)
-            job = await self._job(caller, request, inputs, refs)
+            job = await self._job(caller, request, inputs)
             specs = flatten(job.outputs)
             if refs.keys() <= specs.keys():
                 _check_distinct(refs)
                 turn.make_room({name: _bytes_to_keep(specs[output]) for output, name in refs.items()})
                 donated = self._donate(turn, request, job)
-                outputs = await self._run(caller, request, job, inputs, refs, donated, form)
+                outputs = await self._run(caller, request, job, inputs, donated, form)
                 await self._commit(caller, turn, outputs, refs, overwritten=bool(donated))
-                return outputs, refs
+                return Ran(job, donated, outputs, refs)
         # Only the plan tells how many names a list output takes, and the turn must cover them all.
         self._store.release(caller)
-        return await self._run_and_store(caller, request, attached, _itemised(refs, job.outputs), form)
+        return await self._run_and_store(caller, replace(request, store=_itemised(refs, job.outputs)), attached, form)
 
     async def _commit(
         self, caller: Caller, turn: Turn, outputs: Outputs, refs: dict[str, str], overwritten: bool
@@ -136,14 +164,10 @@ class Executor:
         inputs.update(attached)
         return inputs
 
-    async def _job(self, caller: Caller, request: Request, inputs: dict[str, Any], store: Mapping[str, str]) -> AnyJob:
+    async def _job(self, caller: Caller, request: Request, inputs: dict[str, Any]) -> AnyJob:
         if self._cluster.is_needed(request, inputs):
-            return await self._cluster.job(caller, request, inputs, store)
-        updates = None
-        if store:
-            readers = {name: key for key, name in request.bindings.refs.items()}
-            updates = {output: readers[name] for output, name in store.items() if name in readers} or None
-        arguments = (request.program, inputs, request.device, updates)
+            return await self._cluster.job(caller, request, inputs, request.store)
+        arguments = (request.program, inputs, request.device, request.updates)
         return self._engine.cached(*arguments) or await self._workers.compile(
             caller, lambda: self._engine.prepare(*arguments)
         )
@@ -154,11 +178,11 @@ class Executor:
         request: Request,
         job: AnyJob,
         inputs: dict[str, Any],
-        refs: Mapping[str, str],
         donated: Collection[str],
         form: Form,
     ) -> Outputs:
         """Runs the job, and reserves the text of its reply, which must not fail after anything has been stored."""
+        refs = request.store
         if form == "binary":
             return await self._launch(caller, job, inputs, donated, to_keep=bool(refs))
         if request.bindings.has_uninitialised:  # only running tells which outputs have data

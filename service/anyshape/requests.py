@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from anyshape.api import models
@@ -32,6 +33,12 @@ class Request:
     def echo(self) -> dict[str, Any]:
         """The fields that every reply to it has."""
         return {"graph_id": self.graph.id} if self.graph else {}
+
+    @cached_property
+    def updates(self) -> dict[str, str] | None:
+        """By output, the input that it replaces."""
+        readers = {name: key for key, name in self.bindings.refs.items()}
+        return {output: readers[name] for output, name in self.store.items() if name in readers} or None
 
 
 class Requests:

@@ -46,6 +46,7 @@ class Store:
         self.sharded = 0  # how many of them are in pieces
         self.copies: dict[str, Copy] = {}
         self.lost: dict[str, None] = {}  # names, the oldest first
+        self.version = 0  # counts the times that a name has come to mean other memory, or none
         self._promised = 0
         # Names share a block after an `assign` or a `reshape`. Blocks are known by their id.
         self._names_per_block: Counter[int] = Counter()
@@ -57,7 +58,7 @@ class Store:
         """The tensor that each ref names, good for its dtype and shape alone."""
         tensors = self.tensors
         try:
-            return {key: tensors[name] for key, name in refs.items()}
+            return dict(zip(refs, map(tensors.__getitem__, refs.values())))
         except KeyError as missing:
             if (name := missing.args[0]) in self.lost:
                 raise LostTensor(
@@ -73,6 +74,12 @@ class Store:
         found = self.look_up(refs)
         self.protect(caller, found.values())
         return found
+
+    def is_idle_at(self, version: int, to_overwrite: Collection[str]) -> bool:
+        """Whether every name means what it did, no one reads or writes, and the ranks have no copies to go stale."""
+        if self.version != version or self._seen_by or self._last_writer:
+            return False
+        return not self.copies or self.copies.keys().isdisjoint(to_overwrite)
 
     def protect(self, caller: Caller, tensors: Iterable[Resident]) -> None:
         self._seen_by.setdefault(caller, []).extend(tensors)
@@ -98,6 +105,7 @@ class Store:
 
     def _remove(self, name: str) -> None:
         tensor = self.tensors.pop(name)
+        self.version += 1
         self.nbytes -= size_class(tensor.nbytes)
         self.sharded -= type(tensor) is Sharded
         self.copies.pop(name, None)
@@ -177,7 +185,11 @@ class Turn:
     def put(self, tensors: Mapping[str, Resident]) -> None:
         store = self._store
         for name, tensor in tensors.items():
+            if store.tensors.get(name) is tensor:  # updated in place
+                store.copies.pop(name, None)
+                continue
             self.delete(name)
+            store.version += 1
             store.tensors[name] = tensor
             store.sharded += type(tensor) is Sharded
             store.nbytes += size_class(tensor.nbytes)

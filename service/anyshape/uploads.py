@@ -11,6 +11,7 @@ from anyshape.budget import Budget
 from anyshape.errors import Malformed
 from anyshape.limits import REQUEST_TENSORS
 from anyshape.names import check_name
+from anyshape.repeats import Repeat
 from anyshape.requests import Request, Requests
 from anyshape.wire import json_text
 from anyshape.wire.body import Body
@@ -18,9 +19,9 @@ from anyshape.wire.json_tensors import check_as_said, check_shape, normalise_boo
 from anyshape.wire.safetensors import PREFIX_BYTES, Header, header_length, parse_header
 from anyshape.workers import Caller, Workers
 from anyshape_kernels.errors import TooLarge
-from anyshape_kernels.runtime.memory import ALIGNMENT, Block, size_class
+from anyshape_kernels.runtime.memory import Block, size_class
 from anyshape_kernels.runtime.recent import Recent
-from anyshape_kernels.tensor import Tensor
+from anyshape_kernels.tensor import ALIGNMENT, Tensor
 from anyshape_kernels.wording import brief
 
 T = TypeVar("T")
@@ -31,12 +32,13 @@ _SMALL_HEADER = 16 << 10
 _CACHED_HEADER_BYTES = 32 << 20
 
 
-@dataclass(frozen=True)
+@dataclass
 class BinaryRequest:
     request: Request
     header: Header
     offsets: dict[str, int]  # in one block, where each tensor is aligned whatever its place in the file
     nbytes: int
+    repeat: Repeat | None = None
 
     def tensors(self, block: Block | None) -> dict[str, Tensor]:
         """Without a block, they are good only for their dtypes and shapes."""
@@ -100,13 +102,13 @@ class Uploads:
         """Reads the rest of the body into the tensors, which are in the header's order."""
         found = 0
         for tensor in tensors.values():
-            found += await body.read_into(tensor.raw().data)
+            raw = tensor.raw()
+            found += await body.read_into(raw.data)
+            if tensor.dtype == "bool":
+                await self._workers.run(caller, len(raw), partial(normalise_bools, raw))
         if found == header.data_bytes and await body.some(1):
             raise Malformed(f"the safetensors header describes {found} bytes of data, and more follow it")
         header.check_length(found)
-        for tensor in tensors.values():
-            if tensor.dtype == "bool":
-                await self._workers.run(caller, tensor.nbytes, partial(normalise_bools, tensor.raw()))
 
     def forget_headers(self) -> None:
         """They keep their graphs, and so the memory that those have reserved."""

@@ -28,6 +28,7 @@ class Caller:
         self.stop = np.zeros(1, np.int64)  # read between kernels
         self.held: list[Block] = []  # reserved memory, until the reply has gone
         self.set_aside: Block | None = None  # reserved for the run, and given up as that takes its memory
+        self.is_alone = False  # no one else seems to be using the server
 
     def watch(self) -> None:
         """Called before any wait. From then on `stop` is set if the caller leaves."""

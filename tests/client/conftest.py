@@ -1,3 +1,4 @@
+import json
 from contextlib import suppress
 
 import pytest
@@ -26,6 +27,6 @@ def sent(client, monkeypatch):
     """The JSON of each request that the client sends to be executed."""
     requests, execute = [], client._execute
     monkeypatch.setattr(
-        client, "_execute", lambda request, arrays: requests.append(request) or execute(request, arrays)
+        client, "_execute", lambda text, *rest: requests.append(json.loads(text)) or execute(text, *rest)
     )
     return requests

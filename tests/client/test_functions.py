@@ -89,6 +89,30 @@ def test_a_closed_over_tensor_may_change_its_shape(client):
     assert rows() == 3
 
 
+def test_a_repeated_call_takes_each_argument_as_it_is_now(client):
+    @client.function
+    def mixed(a, b, *, c):
+        return a - 2 * b[0] + 3 * b[1] - 5 * c
+
+    first, second = client.put(X), client.put(-X)
+    for x, y in [(X, X), (X + 1, X * 3), (X, first), (X, second), (X + 2, second)]:
+        assert_array_equal(mixed(c=x, b=[y, x + 7], a=y), -np.asarray(y) + 3 * (x + 7) - 5 * x)
+    first.update(X[:1])
+    assert_array_equal(mixed(c=X, b=[first, X + 7], a=first), -X[:1] + 3 * (X + 7) - 5 * X)
+    del first, second, y
+    assert client.tensors() == {}
+
+
+def test_a_repeated_update_corrects_a_handle_that_changed_meanwhile(client):
+    w = client.put(X)
+    reset = client.function(lambda x: w.update(x))
+    for _ in range(3):
+        reset(X)
+    w.update(X.T)
+    reset(X)
+    assert w.shape == X.shape
+
+
 def test_functions_are_differentiated_and_inlined(client, sent):
     @client.function(x=["B", 3])
     def loss(weights, x):

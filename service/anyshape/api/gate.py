@@ -30,6 +30,7 @@ class Gate:
         """`direct` has the endpoints that a path alone finds, which skip the router and the layers around it."""
         self._app, self._direct, self._service, self._guard, self._log = app, direct, service, guard, request_log
         self._ids = map(f"{secrets.token_hex(4)}-{{}}".format, itertools.count(1))
+        self._last_peer = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -38,6 +39,9 @@ class Gate:
         started = time.perf_counter()
         exchange = scope[EXCHANGE] = Exchange(scope, receive, send, next(self._ids), self._service.limits.stall_seconds)
         failure = None
+        peer = scope.get("client")
+        exchange.is_alone = bool(peer) and peer == self._last_peer and not self._service.metrics.in_flight
+        self._last_peer = peer
         self._service.metrics.in_flight += 1
         try:
             self._guard.check(scope["path"], exchange.headers)

@@ -79,7 +79,7 @@ async def _execute_json(service: Service, exchange: Exchange, general: Callable[
     request = await service.uploads.json(
         exchange, exchange.body(), lambda fields: service.requests.to_execute(general(fields))
     )
-    await exchange.reply(await service.executor.execute(exchange, request, {}, request.encoding))
+    await exchange.reply(await service.executor.execute(exchange, request, request.encoding))
 
 
 @route("POST", "/v1/infer", "compute", request=models.InferRequest, reply=models.InferReply)

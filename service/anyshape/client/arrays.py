@@ -29,8 +29,8 @@ class Items(list[Any]):
     """The tensors of a list input, as opposed to the rows of one tensor."""
 
 
-def is_array(value: object) -> bool:
-    return hasattr(type(value), "__array__") or hasattr(type(value), "__dlpack__")
+def is_array_type(kind: type) -> bool:
+    return hasattr(kind, "__array__") or hasattr(kind, "__dlpack__")
 
 
 def as_array(value: Any) -> np.ndarray:

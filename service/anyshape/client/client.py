@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 import os
 import secrets
 import weakref
@@ -22,14 +21,12 @@ from anyshape.client.function import Function, Shapes
 from anyshape.client.generated import Ops
 from anyshape.client.graph import Graph
 from anyshape.client.handle import NUMBERS, Constant, Handle, Resident, apply, as_handle
+from anyshape.client.order import Order, to_json
 from anyshape.client.specs import Dist, Spec
 from anyshape.client.transport import Transport
 from anyshape.errors import Malformed, UnknownGraph
 from anyshape.wire.safetensors import pack, unpack
 from anyshape_kernels.errors import AnyshapeError
-
-# Not orjson, which refuses the integers past 64 bits that a float tensor may be multiplied by.
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Inference(NamedTuple):
@@ -67,6 +64,8 @@ class Client(Ops[np.ndarray]):
         # One handle for each name, so that all who hold it see its new shape after an update.
         self._residents: weakref.WeakValueDictionary[str, Resident] = weakref.WeakValueDictionary()
         self._unnamed: weakref.WeakKeyDictionary[Resident, weakref.finalize] = weakref.WeakKeyDictionary()
+        # Replaced whenever one of those handles gets another spec.
+        self._epoch = object()
 
     @property
     def url(self) -> str:
@@ -98,7 +97,8 @@ class Client(Ops[np.ndarray]):
         is dropped.
         """
         handle = as_handle(value) if dist is None else apply("reshard", {"x": value}, {"dist": dist})["out"]
-        (resident,) = self._run(Graph([handle]), {}, [f"unnamed-{secrets.token_hex(8)}" if name is None else name])[1]
+        order = self._order(Graph([handle]), {}, [f"unnamed-{secrets.token_hex(8)}" if name is None else name])
+        (resident,) = self._run(order, {})[1]
         if name is None:
             self._unnamed[resident] = weakref.finalize(resident, _free, self._transport, resident.name, os.getpid())
         return resident
@@ -106,7 +106,7 @@ class Client(Ops[np.ndarray]):
     def fetch(self, handles: Any) -> Any:
         """The values of a handle, or of a list, tuple or dict of them, in the same form and in one request."""
         outputs = [as_handle(tensor) for tensor in trees.tensors(handles)]
-        return trees.refilled(handles, self._run(Graph(outputs), {}, [])[0] if outputs else [])
+        return trees.refilled(handles, self._run(self._order(Graph(outputs), {}, []), {})[0] if outputs else [])
 
     def tensor(self, name: str) -> Resident:
         """The handle of a named tensor, whoever stored it."""
@@ -159,32 +159,37 @@ class Client(Ops[np.ndarray]):
                     numbers[key] = as_json(item)
                 elif item is not None:
                     arrays[key] = as_array(item)
-        reply, arrays = self._execute({"op": op, "inputs": numbers, "attrs": as_json(attrs)}, arrays)
+        response, arrays = self._execute(to_json({"op": op, "inputs": numbers, "attrs": as_json(attrs)}), arrays, True)
         return {
             name: [arrays[f"{name}.{k}"] for k in range(len(fields["items"]))] if "items" in fields else arrays[name]
-            for name, fields in reply["outputs"].items()
+            for name, fields in orjson.loads(response)["outputs"].items()
         }
 
-    def _run(
-        self, graph: Graph, given: Mapping[str, Handle], names: Sequence[str]
-    ) -> tuple[list[np.ndarray], list[Resident]]:
-        """Stores the last outputs under `names`, and downloads the others."""
-        arrays, refs = {}, {}
+    def _order(self, graph: Graph, given: Mapping[str, Handle], names: Sequence[str]) -> Order:
+        """To store the last outputs under `names`, and download the others. The arrays in `given` are left out."""
+        constants, refs = {}, {}
         for name, handle in {**graph.inputs, **given}.items():
-            if isinstance(handle, Constant):
-                arrays[name] = handle.array
-            elif isinstance(handle, Resident):
+            if isinstance(handle, Resident):
                 refs[name] = self._ref(handle)
-            else:
+            elif not isinstance(handle, Constant):
                 raise Invalid(f"{handle!r} has no values: it only stands for a tensor, as in client.infer")
+            elif name not in given:
+                constants[name] = handle.array
         for handle in graph.refs:
             self._ref(handle)
-        fetched = len(graph.outputs) - len(names)
-        store = dict(zip(graph.outputs[fetched:], names))
-        reply, arrays = self._send(graph, lambda work: self._execute(work | {"inputs": refs, "store": store}, arrays))
-        graph.id = reply["graph_id"]
-        stored = [self._resident(name, reply["outputs"][output]) for output, name in store.items()]
-        return [arrays[output] for output in graph.outputs[:fetched]], stored
+        return Order(graph, refs, constants, names)
+
+    def _run(self, order: Order, arrays: dict[str, np.ndarray]) -> tuple[list[np.ndarray], list[Resident]]:
+        """The downloaded outputs, and the stored ones unless their handles knew all that the reply says."""
+        arrays, repeatable = order.constants | arrays, not order.store
+        response, outputs = self._send(order.graph, lambda work: self._execute(order.text(work), arrays, repeatable))
+        stored = []
+        if order.answered != (answer := (response, self._epoch)) or not order.graph.id:
+            reply = orjson.loads(response)
+            order.graph.id = reply["graph_id"]
+            stored = [self._resident(name, reply["outputs"][output]) for output, name in order.store.items()]
+            order.answered = answer
+        return [outputs[name] for name in order.fetched], stored
 
     def _ask(self, path: str, graph: Graph) -> dict[str, Any]:
         inputs = {
@@ -207,17 +212,20 @@ class Client(Ops[np.ndarray]):
                 error.add_note(f"The node {error.node!r} was made in {graph.calls[error.node].place}.")
             raise
 
-    def _execute(self, request: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> tuple[Any, dict[str, np.ndarray]]:
-        body = pack(arrays, {"request": _to_json(request)})
-        reply = self._transport.request("POST", "/v1/execute/binary", body, repeatable=not request.get("store"))
+    def _execute(
+        self, text: str, arrays: Mapping[str, np.ndarray], repeatable: bool
+    ) -> tuple[str, dict[str, np.ndarray]]:
+        """The JSON and the arrays of the reply."""
+        body = pack(arrays, {"request": text})
+        reply = self._transport.request("POST", "/v1/execute/binary", body, repeatable=repeatable)
         try:
             outputs, metadata = unpack(reply)
         except Malformed as error:
             raise TransportError(f"the reply from {self.url} is damaged: {error}") from None
-        return orjson.loads(metadata["response"]), outputs
+        return metadata["response"], outputs
 
     def _json(self, method: str, path: str, request: dict[str, Any] | None = None) -> Any:
-        reply = self._transport.request(method, path, [_to_json(request).encode()] if request else [])
+        reply = self._transport.request(method, path, [to_json(request).encode()] if request else [])
         try:
             return orjson.loads(reply.data)
         except ValueError:
@@ -232,7 +240,9 @@ class Client(Ops[np.ndarray]):
         if (resident := self._residents.get(name)) is None:
             resident = self._residents.setdefault(name, Resident(Spec.from_json(fields), self, name))
         if resident._fields != fields:
-            resident._spec, resident._fields = Spec.from_json(fields), fields
+            old, resident._spec, resident._fields = resident._spec, Spec.from_json(fields), fields
+            if resident._spec != old:
+                self._epoch = object()
         return resident
 
 

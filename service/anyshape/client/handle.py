@@ -210,6 +210,8 @@ class Resident(Handle):
         self.name = name
         # The JSON that the spec was read from. A loop that updates many tensors need not read it again.
         self._fields: Mapping[str, Any] = {}
+        # Stands for it in a key, and does not keep it alive.
+        self._token = object()
 
     @property
     def spec(self) -> Spec:

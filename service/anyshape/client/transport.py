@@ -83,11 +83,12 @@ class Transport:
                 self._idle.pop().close()
 
     def _take(self, repeatable: bool) -> _Connection | None:
-        with suppress(IndexError):
+        try:
             while not (connection := self._idle.pop()).is_usable(repeatable):
                 connection.close()
-            return connection
-        return None
+        except IndexError:
+            return None
+        return connection
 
     def _open(self) -> _Connection:
         return _Connection(self._opener(self._host, timeout=CONNECT_SECONDS), self._timeout, self._progress)
@@ -136,9 +137,10 @@ class _Connection:
 
     def receive(self) -> tuple[int, np.ndarray, bool]:
         """The status, the body, and whether the connection can serve again."""
-        line = b""
-        with suppress(ConnectionError):
+        try:
             line = self._reader.readline(_LINE_BYTES)
+        except ConnectionError:
+            line = b""
         if not line:
             raise _NoReply("the server closed the connection")
         if not line.startswith(b"HTTP/1."):

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
-from anyshape.client.arrays import is_array
+from anyshape.client.arrays import is_array_type
 from anyshape.client.specs import Spec
 
 
 def is_tensor(value: object) -> bool:
-    return is_array(value) or isinstance(value, Spec)
+    return _is_tensor_type(type(value))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(256)
+def _is_tensor_type(kind: type) -> bool:
+    return is_array_type(kind) or issubclass(kind, Spec)
 
 
 def flatten(tree: Any, found: list[Any]) -> Any:
@@ -19,6 +25,9 @@ def flatten(tree: Any, found: list[Any]) -> Any:
         found.append(tree)
         return None
     if isinstance(tree, list | tuple):
+        if all(map(_is_tensor_type, map(type, tree))):  # as a model's weights are, and they are many
+            found += tree
+            return type(tree), len(tree)
         return type(tree), *[flatten(item, found) for item in tree]
     if isinstance(tree, dict):
         return dict, *[(key, flatten(item, found)) for key, item in tree.items()]

@@ -70,16 +70,22 @@ def write_outputs(
     def fields(name: str) -> dict[str, Any]:
         if name in refs:
             return {"ref": refs[name]}
-        if name not in sent or form == "binary":
+        if name not in sent:
             return {}
         holes.append(sent[name])
         return {form: orjson.Fragment(_HOLE)}
 
-    text = orjson.dumps({"outputs": describe(outputs, fields), **more})
-    if form == "binary":
-        tensors = {name: (tensor.dtype, tensor.shape, tensor.raw().data) for name, tensor in sent.items()}
-        return pack_bytes(tensors, {"response": text.decode()})
-    return _fill(text, holes, form)
+    return _fill(orjson.dumps({"outputs": describe(outputs, fields), **more}), holes, form)
+
+
+def response(outputs: Mapping[str, Any], refs: Mapping[str, str], more: dict[str, Any]) -> str:
+    """The JSON of a binary reply, which holds no data."""
+    return b"".join(write_outputs(outputs, {}, refs, more, "data")).decode()
+
+
+def write_binary(response: str, sent: Mapping[str, Tensor]) -> list[Piece]:
+    tensors = {name: (tensor.dtype, tensor.shape, tensor.raw().data) for name, tensor in sent.items()}
+    return pack_bytes(tensors, {"response": response})
 
 
 def write_tensor(tensor: Tensor, form: Form) -> list[Piece]:

@@ -4,6 +4,7 @@ The safetensors package copies every tensor, and cannot read bfloat16 from memor
 only NumPy and ml_dtypes.
 """
 
+import functools
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -35,6 +36,8 @@ CODES: dict[DType, str] = {
 }
 _DTYPES = {code: dtype for dtype, code in CODES.items()}
 _METADATA = "__metadata__"
+# A loop sends the same headers again and again, so the last few are remembered if they are small.
+_REMEMBERED, _SMALL_TEXT, _FEW_TENSORS = 64, 32 << 10, 64
 # What people send in its place, by its first bytes.
 _OTHER_FILES = {
     b"\x93NUMPY": "a .npy file",
@@ -98,6 +101,9 @@ def parse_header(text: Piece) -> Header:
     return Header(dict(entries), metadata, end)
 
 
+_parse_small_header = functools.lru_cache(_REMEMBERED)(parse_header)
+
+
 def _parse_entry(name: str, field: Any) -> Entry:
     match field:
         case {"dtype": str(code), "shape": list(shape), "data_offsets": [start, end]} if name.isprintable() and all(
@@ -122,14 +128,15 @@ def unpack(body: Any) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     """The arrays of a whole file in any buffer, as views of it, and its metadata."""
     view = memoryview(body)
     start = PREFIX_BYTES + header_length(view[:PREFIX_BYTES], len(view))
-    header = parse_header(view[PREFIX_BYTES:start])
+    text = view[PREFIX_BYTES:start]
+    header = _parse_small_header(bytes(text)) if len(text) <= _SMALL_TEXT else parse_header(text)
     header.check_length(len(view) - start)
     data = np.frombuffer(view, np.uint8)[start:]
     arrays = {
         name: data[entry.start : entry.start + entry.nbytes].view(NUMPY[entry.dtype]).reshape(entry.shape)
         for name, entry in header.entries.items()
     }
-    return arrays, header.metadata
+    return arrays, dict(header.metadata)
 
 
 def pack(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, str] | None = None) -> list[Piece]:
@@ -146,18 +153,32 @@ def pack_bytes(
     tensors: Mapping[str, tuple[DType, tuple[int, ...], Piece]], metadata: Mapping[str, str] | None = None
 ) -> list[Piece]:
     """As `pack`, from each tensor's dtype, shape and bytes."""
-    if _METADATA in tensors:
-        raise Invalid(f"a tensor in a safetensors file cannot be named {_METADATA}")
-    fields: dict[str, Any] = {_METADATA: metadata} if metadata else {}
-    pieces, end = [], 0
+    described = tuple([(name, dtype, shape, len(data)) for name, (dtype, shape, data) in tensors.items()])
+    metadata = metadata or {}
+    is_small = len(described) <= _FEW_TENSORS and sum(map(len, metadata.values())) <= _SMALL_TEXT
+    head, order = (_small_head if is_small else _head)(described, tuple(metadata.items()))
+    return [head, *[tensors[name][2] for name in order]]
+
+
+def _head(
+    tensors: tuple[tuple[str, DType, tuple[int, ...], int], ...], metadata: tuple[tuple[str, str], ...]
+) -> tuple[bytes, list[str]]:
+    """The bytes before the data, and the tensors' names in the order of their data."""
+    fields: dict[str, Any] = {_METADATA: dict(metadata)} if metadata else {}
+    order, end = [], 0
     # Wide elements first, after a padded header: then every tensor is aligned, as JavaScript's typed arrays need.
-    for name, (dtype, shape, data) in sorted(tensors.items(), key=lambda item: -ITEMSIZE[item[1][0]]):
-        fields[name] = {"dtype": CODES[dtype], "shape": shape, "data_offsets": (end, end + len(data))}
-        pieces.append(data)
-        end += len(data)
+    for name, dtype, shape, nbytes in sorted(tensors, key=lambda tensor: -ITEMSIZE[tensor[1]]):
+        if name == _METADATA:
+            raise Invalid(f"a tensor in a safetensors file cannot be named {_METADATA}")
+        fields[name] = {"dtype": CODES[dtype], "shape": shape, "data_offsets": (end, end + nbytes)}
+        order.append(name)
+        end += nbytes
     text = _to_json(fields).encode()
     text += b" " * (-(PREFIX_BYTES + len(text)) % 64)
-    return [len(text).to_bytes(PREFIX_BYTES, "little") + text, *pieces]
+    return len(text).to_bytes(PREFIX_BYTES, "little") + text, order
+
+
+_small_head = functools.lru_cache(_REMEMBERED)(_head)
 
 
 def slices(pieces: Iterable[Piece]) -> Iterator[memoryview]:
