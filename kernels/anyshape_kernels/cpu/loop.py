@@ -6,7 +6,9 @@ from anyshape_kernels.compiler.body import COSTLY, axes_by_locality, merge_axes
 from anyshape_kernels.compiler.exprs import Exprs, accesses
 from anyshape_kernels.compiler.loops import Access, Buffer, Loop
 from anyshape_kernels.compiler.strides import contiguous
-from anyshape_kernels.cpu.loop_source import AlongRows, DownColumns, Temporary, TileWriter
+from anyshape_kernels.cpu.loop_columns import DownColumns
+from anyshape_kernels.cpu.loop_rows import AlongRows
+from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.step import OWN_SCRATCH, Operand, Step
 from anyshape_kernels.dims import Dim, ceil_div, maximum, minimum, product
 from anyshape_kernels.dtypes import ITEMSIZE

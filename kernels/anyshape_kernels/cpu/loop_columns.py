@@ -1,0 +1,120 @@
+"""The form of a loop's kernel whose passes run down the columns, each lane with a total of its own."""
+
+from __future__ import annotations
+
+from anyshape_kernels.compiler.body import Stage, total_dtype
+from anyshape_kernels.compiler.exprs import roots
+from anyshape_kernels.compiler.loops import Access, Expr
+from anyshape_kernels.compiler.writer import converted
+from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
+from anyshape_kernels.cpu.step import FIRST_ROW
+from anyshape_kernels.dtypes import ITEMSIZE
+
+ROWS_IN_A_BLOCK = 16
+
+
+class DownColumns(TileWriter):
+    """Totals, and the other values that a column has one of, wait in scratch between blocks of rows."""
+
+    part_start = FIRST_ROW
+
+    def write(self) -> None:
+        self.waiting: list[Expr] = []
+        for number, stage in enumerate(self.stages):
+            self.column_values(stage, self.stages[number + 1 :])
+            if stage.reductions:
+                self.reduce(stage, number)
+            elif stage.stores:
+                self.run_pass(stage)
+
+    def is_within_a_row(self, access: Access) -> bool:
+        return access.strides[-2] != 0
+
+    def recall(self, needed: list[Expr]) -> None:
+        for expr in self.waiting:
+            if expr in needed:
+                self.line(f"{self.name(expr)} = {self.fetch(Temporary('column', expr.dtype, expr))}")
+
+    def column_values(self, stage: Stage, later: list[Stage]) -> None:
+        for expr in stage.row_values:
+            if expr not in self.wide:
+                self.compute(expr)
+        values = [expr for expr in stage.row_values if expr in self.wide]
+        if not values and not stage.row_stores:
+            return
+        wanted = pass_inputs(stage) + [expr for other in later for expr in pass_inputs(other) + row_inputs(other)]
+        with self.each_vector():
+            self.recall(row_inputs(stage))
+            for expr in values:
+                if expr.kind == "reduce":
+                    self.line(
+                        f"{self.name(expr)} = {converted(self.fetch(total(expr)), total_dtype(expr), expr.dtype)}"
+                    )
+                else:
+                    self.compute(expr)
+                if expr in wanted:
+                    self.set_aside(Temporary("column", expr.dtype, expr), self.name(expr))
+                    self.waiting.append(expr)
+            for store in stage.row_stores:
+                self.store(store, self.lanes)
+
+    def reduce(self, stage: Stage, number: int) -> None:
+        def partial(expr: Expr, part: str) -> str:
+            place = self.number(Temporary("part", total_dtype(expr), expr))
+            return f"at{place} + ({part} * width + column) * {ITEMSIZE[total_dtype(expr)]}"
+
+        with self.block(f"if phase <= {number}"):
+            self.run_pass(stage)
+            with self.block(f"if phase == {number}"):
+                with self.each_vector():
+                    for expr in stage.reductions:
+                        self.line(f"store({partial(expr, 'part')}, {self.fetch(total(expr))}, count)")
+                self.line("return")
+        with self.block("else"), self.each_vector():
+            for expr in stage.reductions:
+                name, dtype = f"{self.name(expr)}_merged", total_dtype(expr)
+                self.line(f"{name} = {self.identity(expr, dtype, self.lanes)}")
+                with self.counting("other", "0", "parts"):
+                    value = self.read(dtype, partial(expr, "other"), str(ITEMSIZE[dtype]))
+                    self.line(f"{name} = {expr.detail}({name}, {value})")
+                self.set_aside(total(expr), name)
+
+    def run_pass(self, stage: Stage) -> None:
+        scans = [expr for expr in stage.values if expr.kind == "scan"]
+        if stage.reductions or scans:
+            with self.each_vector():
+                for expr in stage.reductions + scans:
+                    self.set_aside(total(expr), self.identity(expr, total_dtype(expr), self.lanes))
+        # With no totals to keep in registers, memory is best walked a row at a time.
+        block = ROWS_IN_A_BLOCK if stage.reductions or scans else 1
+        with self.counting("top", "0", "rows", block):
+            self.line(f"bottom = top + {block}")
+            self.line("bottom = bottom if bottom < rows else rows")
+            with self.each_vector():
+                self.recall(pass_inputs(stage))
+                self.start_block(stage)
+                for expr in scans:
+                    self.line(f"{self.name(expr)}_total = {self.fetch(total(expr))}")
+                with self.counting("row", "top", "bottom"):
+                    self.point(stage)
+                for expr in stage.reductions:
+                    self.set_aside(total(expr), self.with_block(expr, self.fetch(total(expr))))
+                for expr in scans:
+                    self.set_aside(total(expr), f"{self.name(expr)}_total")
+
+    def scan(self, expr: Expr) -> str:
+        name, dtype = f"{self.name(expr)}_total", total_dtype(expr)
+        self.line(f"{name} = {expr.detail}({name}, {converted(self.use(expr.args[0], self.lanes), expr.dtype, dtype)})")
+        return converted(name, dtype, expr.dtype)
+
+
+def total(expr: Expr) -> Temporary:
+    return Temporary("column", total_dtype(expr), expr, "total")
+
+
+def pass_inputs(stage: Stage) -> list[Expr]:
+    return [arg for expr in stage.values + stage.reductions for arg in expr.args] + roots(stage.stores)
+
+
+def row_inputs(stage: Stage) -> list[Expr]:
+    return [arg for expr in stage.row_values if expr.kind != "reduce" for arg in expr.args] + roots(stage.row_stores)

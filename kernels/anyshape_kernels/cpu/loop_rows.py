@@ -1,0 +1,105 @@
+"""The form of a loop's kernel whose passes run along the rows, as the lanes do. It also serves loops with no axis."""
+
+from __future__ import annotations
+
+from anyshape_kernels.compiler.body import Stage, total_dtype
+from anyshape_kernels.compiler.loops import Expr
+from anyshape_kernels.compiler.writer import block_dtype, converted
+from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
+from anyshape_kernels.cpu.step import FIRST_COLUMN
+from anyshape_kernels.dtypes import ITEMSIZE
+
+# float32 lanes take this many additions before they are emptied into float64.
+ADDS_IN_A_BLOCK = 32
+
+
+class AlongRows(TileWriter):
+    part_start = FIRST_COLUMN
+
+    def write(self) -> None:
+        with self.counting("row", "0", "rows"):
+            for number, stage in enumerate(self.stages):
+                for expr in stage.row_values:
+                    if expr.kind == "reduce":
+                        total = converted(f"{self.name(expr)}_total", total_dtype(expr), expr.dtype)
+                        self.line(f"{self.name(expr)} = {total}")
+                    else:
+                        self.compute(expr)
+                for store in stage.row_stores:
+                    self.store(store, 1)
+                if stage.reductions:
+                    self.reduce(stage, number)
+                elif stage.stores:
+                    for expr in stage.values:
+                        if expr.kind == "scan":
+                            self.line(f"{self.name(expr)}_total = {self.identity(expr, total_dtype(expr), self.lanes)}")
+                    self.last_pass(stage)
+
+    def last_pass(self, stage: Stage) -> None:
+        """Where no total depends on how the lanes fall, the first vector is cut short to align the rest."""
+        lead = stage.stores[0]
+        if lead.index or lead.access.strides[-1] != 1 or any(expr.kind == "scan" for expr in stage.values):
+            with self.each_vector():
+                self.point(stage)
+            return
+        start = self.row_start((lead.buffer, lead.access), True)
+        self.line("column = 0")
+        self.line(f"end = until_aligned({start}, {ITEMSIZE[lead.buffer.dtype]}, columns)")
+        with self.block("while column < columns"):
+            self.line("count = end - column")
+            self.point(stage)
+            self.line(f"column = column + {self.lanes} if count > {self.lanes} else end")
+            self.line("end = columns")
+
+    def reduce(self, stage: Stage, number: int) -> None:
+        totals = {expr: f"{self.name(expr)}_total" for expr in stage.reductions}
+        partials = {expr: self.row_start(Temporary("part", total_dtype(expr), expr), True) for expr in totals}
+        with self.block(f"if phase <= {number}"):
+            self.reduce_row(stage)
+            with self.block(f"if phase == {number}"):
+                for expr, total in totals.items():
+                    self.line(f"store({partials[expr]} + part * {ITEMSIZE[total_dtype(expr)]}, {total}, 1)")
+                self.line("row += 1")
+                self.line("continue")
+        with self.block("else"):
+            for expr, total in totals.items():
+                self.line(f"{total} = {self.identity(expr, total_dtype(expr), 1)}")
+            with self.counting("other", "0", "parts"):
+                for expr, total in totals.items():
+                    partial = self.read(
+                        total_dtype(expr), f"{partials[expr]} + other * {ITEMSIZE[total_dtype(expr)]}", "0"
+                    )
+                    self.line(f"{total} = {expr.detail}({total}, {partial})")
+
+    def reduce_row(self, stage: Stage) -> None:
+        if all(block_dtype(expr) == total_dtype(expr) for expr in stage.reductions):
+            self.start_block(stage)
+            with self.each_vector():
+                self.point(stage)
+            lanes = "block"
+        else:
+            for expr in stage.reductions:
+                self.line(f"{self.name(expr)}_lanes = {self.identity(expr, total_dtype(expr), self.lanes)}")
+            self.line("column = 0")
+            with self.block("while column < columns"):
+                self.line(f"end = column + {ADDS_IN_A_BLOCK * self.lanes}")
+                self.line("end = end if end < columns else columns")
+                self.start_block(stage)
+                with self.each_vector(None, "end"):
+                    self.point(stage)
+                for expr in stage.reductions:
+                    self.line(f"{self.name(expr)}_lanes = {self.with_block(expr, f'{self.name(expr)}_lanes')}")
+            lanes = "lanes"
+        for expr in stage.reductions:
+            self.line(f'{self.name(expr)}_total = resize(fold({self.name(expr)}_{lanes}, "{expr.detail}"), 1)')
+
+    def addend(self, expr: Expr) -> str:
+        return f"keep({super().addend(expr)}, count, {self.identity(expr, block_dtype(expr), self.lanes)})"
+
+    def scan(self, expr: Expr) -> str:
+        name, dtype = self.name(expr), total_dtype(expr)
+        addend = converted(self.use(expr.args[0], self.lanes), expr.dtype, dtype)
+        self.line(f'{name}_prefix = prefix({addend}, "{expr.detail}")')
+        self.line(f"{name}_lanes = {expr.detail}({name}_total, {name}_prefix)")
+        self.line(f"{name}_total = {expr.detail}({name}_total, last({name}_prefix))")
+        return converted(f"{name}_lanes", dtype, expr.dtype)
