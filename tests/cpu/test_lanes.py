@@ -136,6 +136,21 @@ def fenced():
     return pages[: mmap.PAGESIZE]
 
 
+@pytest.mark.parametrize(("itemsize", "width"), [(1, 5), (2, 2), (4, 3), (8, 12)])
+def test_interleaving_stays_within_the_rows(itemsize, width, fenced):
+    apart = compiled(f"deinterleave(frame[0], frame[1], frame[2], frame[3], {itemsize}, {width})")
+    together = compiled(f"interleave(frame[0], frame[1], frame[2], frame[3], 0, {itemsize}, {width})")
+    page, rng = fenced.view(f"u{itemsize}"), np.random.default_rng(4)
+    for rows in range(1, min(len(page) // width, 130)):
+        page[:] = before = patterns(f"int{8 * itemsize}", len(page), rng).view(page.dtype)
+        dense, columns = page[-rows * width :], np.zeros((width, 192), page.dtype)
+        apart(dense, columns, columns.strides[0], rows)
+        np.testing.assert_array_equal(columns[:, :rows], dense.reshape(rows, width).T)
+        dense[:] = 0
+        together(dense, columns, columns.strides[0], rows)
+        np.testing.assert_array_equal(page, before)
+
+
 @pytest.mark.parametrize(("dtype", "n"), [("bool", 8), ("int8", 64), ("float16", 4), ("float32", 32), ("int64", 2)])
 def test_memory_past_the_count_is_untouched(dtype, n, fenced):
     size = ITEMSIZE[dtype]

@@ -90,6 +90,10 @@ class Stage:
     def has_pass(self) -> bool:
         return bool(self.reductions or self.stores)
 
+    @property
+    def scans(self) -> list[Expr]:
+        return [expr for expr in self.values if expr.kind == "scan"]
+
 
 def stages(loop: Loop, axis: int, keep_costly: bool) -> list[Stage]:
     """The passes along `axis`, which is the loop's own if it has one. Each waits for the reductions that it needs."""

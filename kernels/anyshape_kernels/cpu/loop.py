@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from anyshape_kernels.compiler.body import COSTLY, axes_by_locality, merge_axes
-from anyshape_kernels.compiler.exprs import Exprs, accesses
+from collections.abc import Sequence
+
+from anyshape_kernels.compiler.body import COSTLY, axes_by_locality, merge_axes, varying
+from anyshape_kernels.compiler.exprs import Exprs, accesses, roots, walk
 from anyshape_kernels.compiler.loops import Access, Buffer, Loop
 from anyshape_kernels.compiler.strides import contiguous
 from anyshape_kernels.cpu.loop_columns import DownColumns
 from anyshape_kernels.cpu.loop_rows import AlongRows
+from anyshape_kernels.cpu.loop_short import CHUNK, InChunks, LongScans, ShortColumns, transposed_moves
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.step import OWN_SCRATCH, Operand, Step
-from anyshape_kernels.dims import Dim, ceil_div, maximum, minimum, product
+from anyshape_kernels.dims import Dim, all_of, ceil_div, maximum, minimum, product
 from anyshape_kernels.dtypes import ITEMSIZE
 from anyshape_kernels.tensor import Shape
 
@@ -20,6 +23,13 @@ TRANSPOSED_TILE = 64
 STRIP_COLUMNS, NARROWEST_STRIP = 2048, 448
 # Narrower, so that a later pass finds the strip in cache.
 REVISITED_STRIP_COLUMNS = 256
+
+# An axis this short beside one this long gets a kernel of its own, which smaller tensors would not repay.
+SHORT, MANY_ROWS, MANY_COLUMNS = 12, 1 << 12, 1 << 15
+# Fewer neighbouring rows than this would leave the lanes across them as empty as those along them.
+SHORTEST_RUN = 32
+# Rows this short gain even where they must move lane by lane, and down the columns they get no more lanes than this.
+THIN = 4
 
 # A result this large would have left the caches before anything reads it.
 STREAMED_BYTES = 16 << 20
@@ -34,8 +44,13 @@ LONGEST_PART = 1 << 24
 def schedule(loop: Loop) -> list[Step]:
     loop = as_rows_and_columns(merge_axes(loop))
     *outer, rows, columns = loop.shape
+    if loop.axis == len(outer) and all_of(rows <= SHORT, columns >= MANY_COLUMNS):
+        return [step_in_chunks(loop)]
+    is_thin = has_many_short_rows(loop)
+    if is_thin and (turned := with_lanes_across_rows(loop)):
+        return [step_in_chunks(turned)]
     if loop.axis == len(outer):
-        writer: TileWriter = DownColumns(loop, loop.axis)
+        writer: TileWriter = DownColumns(loop, loop.axis, THIN if is_thin and columns <= THIN else None)
         revisited = sum(stage.has_pass for stage in writer.stages) > 1
         width = strip_width(columns, REVISITED_STRIP_COLUMNS if revisited else STRIP_COLUMNS, writer)
         tile, tiles, points_across = (rows, width), product(outer) * ceil_div(columns, width), width
@@ -65,13 +80,52 @@ def as_rows_and_columns(loop: Loop) -> Loop:
     if loop.axis is not None and loop.axis != order[-1]:
         order.remove(loop.axis)
         order.insert(-1, loop.axis)
-    order = sorted(order[:-2], key=lambda axis: axis or 0) + [None, *order][-2:]
+    return reordered(loop, sorted(order[:-2], key=lambda axis: axis or 0) + [None, *order][-2:])
+
+
+def reordered(loop: Loop, order: Sequence[int | None]) -> Loop:
+    """None stands for a new axis of one point."""
 
     def move(access: Access) -> Access:
         return Access(access.offset, tuple(0 if axis is None else access.strides[axis] for axis in order))
 
     shape = tuple(1 if axis is None else loop.shape[axis] for axis in order)
     return Exprs().moved_loop(loop, shape, None if loop.axis is None else order.index(loop.axis), move)
+
+
+def has_many_short_rows(loop: Loop) -> bool:
+    """One condition, so that a plan gets one guard, and none if either size is fixed and rules it out."""
+    *outer, rows, columns = loop.shape
+    return bool(all_of(columns > 1, columns <= SHORT, rows >= SHORTEST_RUN, product(outer) * rows >= MANY_ROWS))
+
+
+def with_lanes_across_rows(loop: Loop) -> Loop | None:
+    """The loop with its rows and columns exchanged, if a form in chunks can run it and would be quicker."""
+    last = len(loop.shape) - 1
+    if loop.axis == last - 1 and not any(expr.kind == "scan" for expr in walk(roots(loop.stores))):
+        return None
+    turned = reordered(loop, [*range(last - 1), last, last - 1])
+    return None if loses_vectors(turned) and loop.shape[-1] > THIN else turned
+
+
+def loses_vectors(turned: Loop) -> bool:
+    """Whether something that moved in whole vectors before the loop was turned would now move lane by lane."""
+    was_wide, is_wide = (varying(turned, len(turned.shape) - back) for back in (2, 1))
+    inputs, outputs = transposed_moves(turned)
+    loads = [expr for expr in walk(roots(turned.stores)) if expr.kind == "load" and expr not in inputs]
+    moves = [(load.access, next(iter(load.args), None)) for load in loads if load.access]
+    moves += [(store.access, store.index) for store in turned.stores if store not in outputs]
+    return any(
+        strides[-2] in (1, -1) and index not in was_wide and (strides[-1] not in (0, 1, -1) or index in is_wide)
+        for (_, strides), index in moves
+    )
+
+
+def step_in_chunks(loop: Loop) -> Step:
+    *outer, rows, columns = loop.shape
+    if loop.axis == len(outer) + 1:
+        return step(loop, LongScans(loop, loop.axis), (rows, columns))
+    return step(loop, ShortColumns(loop, len(outer)), (rows, minimum(columns, TILE_POINTS // (rows * CHUNK) * CHUNK)))
 
 
 def tile_width(loop: Loop) -> int:
@@ -107,9 +161,9 @@ def step(
             size, strides = shared_layout(place, shape, parts, down)
             operands.append(Operand(shared.setdefault(place, Buffer(place.dtype, size)), 0, strides))
         else:
-            padded = ceil_div(tile[1], 64) * 64
+            padded = CHUNK if isinstance(writer, InChunks) else ceil_div(tile[1], 64) * 64
             row_bytes = 0 if place.per == "part" else padded * ITEMSIZE[place.dtype]
-            whole_strip = down and place.per == "point"
+            whole_strip = isinstance(writer, DownColumns | InChunks) and place.per == "point"
             operands.append(Operand(OWN_SCRATCH, scratch, (*outer_zeros, row_bytes if whole_strip else 0, 0)))
             scratch = scratch + row_bytes * (tile[0] if whole_strip else 1)
     if phase >= 0 and not writer.stages[phase].has_pass:
@@ -117,7 +171,9 @@ def step(
     written = product(shape) * sum(ITEMSIZE[store.buffer.dtype] for store in loop.stores)
     params = (*(word for word, _, _ in writer.constants), phase, parts, part, loop.shape[-1], written // STREAMED_BYTES)
     cost = product(shape) * cost_of_a_point(loop, writer)
-    return Step(writer.source, shape, tile, tuple(operands), params, cost, scratch, tuple(writer.faults))
+    return Step(
+        writer.source, shape, tile, tuple(operands), params, cost, scratch, tuple(writer.faults), tuple(writer.helpers)
+    )
 
 
 def shared_layout(temporary: Temporary, shape: Shape, parts: Dim, down: bool) -> tuple[Dim, Shape]:

@@ -80,7 +80,7 @@ class DownColumns(TileWriter):
                 self.set_aside(total(expr), name)
 
     def run_pass(self, stage: Stage) -> None:
-        scans = [expr for expr in stage.values if expr.kind == "scan"]
+        scans = stage.scans
         if stage.reductions or scans:
             with self.each_vector():
                 for expr in stage.reductions + scans:

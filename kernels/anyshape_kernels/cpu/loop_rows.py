@@ -30,15 +30,13 @@ class AlongRows(TileWriter):
                 if stage.reductions:
                     self.reduce(stage, number)
                 elif stage.stores:
-                    for expr in stage.values:
-                        if expr.kind == "scan":
-                            self.line(f"{self.name(expr)}_total = {self.identity(expr, total_dtype(expr), self.lanes)}")
+                    self.start_scans(stage)
                     self.last_pass(stage)
 
     def last_pass(self, stage: Stage) -> None:
         """Where no total depends on how the lanes fall, the first vector is cut short to align the rest."""
         lead = stage.stores[0]
-        if lead.index or lead.access.strides[-1] != 1 or any(expr.kind == "scan" for expr in stage.values):
+        if lead.index or lead.access.strides[-1] != 1 or stage.scans:
             with self.each_vector():
                 self.point(stage)
             return
@@ -48,7 +46,8 @@ class AlongRows(TileWriter):
         with self.block("while column < columns"):
             self.line("count = end - column")
             self.point(stage)
-            self.line(f"column = column + {self.lanes} if count > {self.lanes} else end")
+            # The loads' own test, so that this joins their branch and the next vector need not wait for it.
+            self.line(f"column = end if count < {self.lanes} else column + {self.lanes}")
             self.line("end = columns")
 
     def reduce(self, stage: Stage, number: int) -> None:

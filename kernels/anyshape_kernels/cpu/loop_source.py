@@ -1,8 +1,7 @@
 """Writes the source of a loop's kernel: one tile of rows and columns, with vector lanes along the columns.
 
-The loop's own axis is either the columns (`AlongRows`, which also serves loops that have none) or the rows
-(`DownColumns`). The same kernel can work on a long axis in parts: phase p runs pass p on each part and leaves
-partial totals, which later phases merge.
+The loop's own axis is either the columns (`AlongRows`) or the rows (`DownColumns`). The same kernel can work on a long
+axis in parts: phase p runs pass p on each part and leaves partial totals, which later phases merge.
 """
 
 from __future__ import annotations
@@ -26,28 +25,32 @@ class Temporary(NamedTuple):
 
     per: Literal["point", "column", "part"]
     dtype: DType
-    holds: Expr
+    holds: Expr | Store
     role: str = ""
 
 
 Place = tuple[Buffer | None, Access] | Temporary
 
 
+def usual_lanes(loop: Loop, axis: int) -> int:
+    wide = varying(loop, len(loop.shape) - 1)
+    # A running sum across lanes takes more steps the more there are, so it gets one register of 64-bit totals.
+    if axis == len(loop.shape) - 1 and any(expr.kind == "scan" for expr in wide):
+        return REGISTER_BYTES // 8
+    # Two registers' worth hides the latency of a running total.
+    return 2 * REGISTER_BYTES // max([4, *(ITEMSIZE[expr.dtype] for expr in wide)])
+
+
 class TileWriter(Writer):
-    """What the two forms share: operands, values and stores."""
+    """What the forms share: operands, values and stores."""
 
     part_start: int
 
-    def __init__(self, loop: Loop, axis: int):
-        # Two registers' worth hides the latency of a running total.
-        wide = varying(loop, len(loop.shape) - 1)
-        lanes = 2 * REGISTER_BYTES // max([4, *(ITEMSIZE[expr.dtype] for expr in wide)])
-        # A running sum across lanes takes more steps the more there are, so it gets one register of 64-bit totals.
-        if axis == len(loop.shape) - 1 and any(expr.kind == "scan" for expr in wide):
-            lanes = REGISTER_BYTES // 8
-        super().__init__(loop, axis, lanes, keep_costly=True)
+    def __init__(self, loop: Loop, axis: int, lanes: int | None = None):
+        super().__init__(loop, axis, lanes or usual_lanes(loop, axis), keep_costly=True)
         self.reduces = len(self.stages) > 1
         self.places: dict[Place, int] = {}
+        self.helpers: list[str] = []
         self.write()
 
     def write(self) -> None:
@@ -68,6 +71,7 @@ class TileWriter(Writer):
         arguments |= {"phase": f"frame[{word}]", "parts": f"frame[{word + 1}]"}
         arguments["part"] = f"frame[{self.part_start}] // frame[{word + 2}]"
         arguments |= {"width": f"frame[{word + 3}]", "huge": f"frame[{word + 4}]"}
+        arguments |= {f"helper{number}": f"frame[{word + 5 + number}]" for number in range(len(self.helpers))}
         used = set(re.findall(r"\w+", body))
         head = "".join(f"    {name} = {value}\n" for name, value in arguments.items() if name in used)
         functions = ", ".join(sorted(set(re.findall(r"(\w+)\(", head + body))))
@@ -147,18 +151,16 @@ class TileWriter(Writer):
         value = self.use(store.value, lanes)
         if lanes == 1:
             self.line(f"store({address}, {value}, 1)")
-        elif step is None or step == "0":
-            each = address if step is None else f"ramp({address}, 0, {lanes})"
-            self.line(f'scatter({each}, {value}, count, "{store.combine or ""}")')
-        else:
+        elif step is None:
+            self.line(f'scatter({address}, {value}, count, "{store.combine or ""}")')
+        elif step != str(ITEMSIZE[store.buffer.dtype]):
+            self.line(f'store_strided({address}, {step}, {value}, count, "{store.combine or ""}")')
+        elif store.index:
             if store.combine:
                 value = f"{store.combine}({self.read(store.buffer.dtype, address, step)}, {value})"
-            if step == str(ITEMSIZE[store.buffer.dtype]):
-                self.line(
-                    f"store({address}, {value}, count)" if store.index else f"stream({address}, {value}, count, huge)"
-                )
-            else:
-                self.line(f"store_strided({address}, {step}, {value}, count)")
+            self.line(f"store({address}, {value}, count)")
+        else:
+            self.line(f"stream({address}, {value}, count, huge)")
 
     def slot(self, temporary: Temporary) -> str:
         return f"{self.row_start(temporary, temporary.per == 'point')} + column * {ITEMSIZE[temporary.dtype]}"
@@ -193,6 +195,10 @@ class TileWriter(Writer):
     def start_block(self, stage: Stage) -> None:
         for expr in stage.reductions:
             self.line(f"{self.name(expr)}_block = {self.identity(expr, block_dtype(expr), self.lanes)}")
+
+    def start_scans(self, stage: Stage) -> None:
+        for expr in stage.scans:
+            self.line(f"{self.name(expr)}_total = {self.identity(expr, total_dtype(expr), self.lanes)}")
 
     def with_block(self, expr: Expr, total: str) -> str:
         return f"{expr.detail}({total}, {converted(f'{self.name(expr)}_block', block_dtype(expr), total_dtype(expr))})"

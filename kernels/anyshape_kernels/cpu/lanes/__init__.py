@@ -4,7 +4,17 @@ dtype, n (a power of two up to 64) and combine are literals; addresses, byte str
 A count of n or more means every lane, and one of 0 or less none. Halves are only stored, selected and cast.
 """
 
-from anyshape_kernels.cpu.lanes import across, arithmetic, casts, exponential, logarithm, memory, periodic, vector
+from anyshape_kernels.cpu.lanes import (
+    across,
+    arithmetic,
+    casts,
+    exponential,
+    interleaving,
+    logarithm,
+    memory,
+    periodic,
+    vector,
+)
 from anyshape_kernels.cpu.lanes.binding import Lanes as Lanes
 from anyshape_kernels.cpu.lanes.binding import expose
 from anyshape_kernels.cpu.lanes.features import REGISTER_BYTES as REGISTER_BYTES
@@ -22,6 +32,10 @@ scatter = expose(memory.scatter)
 prefetch = expose(memory.prefetch)
 check = expose(memory.check)
 report = expose(memory.report)
+call_kernel = expose(memory.call_kernel)
+
+deinterleave = expose(interleaving.deinterleave)
+interleave = expose(interleaving.interleave)
 
 splat = expose(across.splat)
 from_bits = expose(across.from_bits)

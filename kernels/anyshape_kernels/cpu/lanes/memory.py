@@ -15,7 +15,6 @@ from anyshape_kernels.cpu.lanes.vector import (
     ELEMENTS,
     SCALAR,
     Vec,
-    at_most,
     branch,
     builder,
     call,
@@ -139,18 +138,35 @@ def _collect(address_of: Callable[[Word], Word], dtype: str, n: int, count: Word
     return _read(slot, dtype, n)
 
 
-def _distribute(address_of: Callable[[Word], Word], v: Vec, count: Word, combine: str = "") -> None:
-    stored = _encoded(v).dtype
-    slot = _spill(_encoded(v))
+def _collect_all(address_of: Callable[[Word], Word], dtype: str, n: int) -> Vec:
+    v = constant(0, dtype, n)
+    for lane in range(n):
+        v = v.insert(lane, _read(address_of(constant(lane, "int64", SCALAR)), dtype))
+    return v
+
+
+def _lane_of(v: Vec) -> Callable[[Word], Vec]:
+    """Lanes come back from the stack quicker than out of a wide register. LLVM would undo that for plain loads."""
+    slot, size = _spill(v), _size(v.dtype)
+    return lambda lane: Vec(builder().load_atomic(_pointer(slot + lane * size, v.dtype), "monotonic", size), v.dtype)
+
+
+def _distribute(address_of: Callable[[Word], Word], v: Vec, count: Word | None, combine: str) -> None:
+    """Lane by lane and in order, so that repeated addresses see one another's writes."""
+    value_of = _lane_of(_encoded(v))
 
     def put(lane: Word) -> None:
-        address, value = address_of(lane), _read(slot + lane * _size(stored), stored)
+        address, value = address_of(lane), value_of(lane)
         if combine:
             present = _decoded(v.dtype, lambda dtype: _read(address, dtype))
             value = _encoded(COMBINE[combine](present, value.to(v.dtype)))
         _write(address, value)
 
-    each_lane(count, put)
+    def full() -> None:
+        for lane in range(v.n):
+            put(constant(lane, "int64", SCALAR))
+
+    by_count(count, v.n, lambda some: each_lane(some, put), full)
 
 
 def load_strided(address: Word, stride: Word, dtype: str, n: int, count: Word | None = None) -> Vec:
@@ -169,56 +185,41 @@ def load_strided(address: Word, stride: Word, dtype: str, n: int, count: Word | 
     def full() -> Vec:
         if is_reversed:
             return _read(address + stride * (n - 1), dtype, n).shuffle(backwards)
-        v = constant(0, dtype, n)
-        for lane in range(n):
-            v = v.insert(lane, _read(address + stride * lane, dtype))
-        return v
+        return _collect_all(lambda lane: address + stride * lane, dtype, n)
 
     return by_count(count, n, partial, full)
 
 
-def store_strided(address: Word, stride: Word, v: Vec, count: Word | None = None) -> None:
-    v = _encoded(v)
-
-    def full() -> None:
-        for lane in range(v.n):
-            _write(address + stride * lane, v[lane])
-
-    by_count(count, v.n, lambda some: _distribute(lambda lane: address + stride * lane, v, some), full)
-
-
-def _lane_of(addresses: Vec) -> Callable[[Word], Word]:
-    slot = _spill(addresses)
-    return lambda lane: _read(slot + lane * 8, "int64")
+def store_strided(address: Word, stride: Word, v: Vec, count: Word | None = None, combine: str = "") -> None:
+    _distribute(lambda lane: address + stride * lane, v, count, combine)
 
 
 def gather(addresses: Vec, dtype: str, count: Word | None = None) -> Vec:
+    """By plain loads: the gather instructions take longer on AMD's CPUs, and on many of Intel's."""
     if dtype == "bool":
         return gather(addresses, "uint8", count).ne(0)
-    n = addresses.n
-
-    def masked(mask: Vec) -> Vec:
-        zeros = constant(0, dtype, n)
-        pointers = builder().inttoptr(addresses.value, ir.VectorType(_BYTES, n))
-        arguments = pointers, _INT32(_size(dtype)), mask.value, zeros.value
-        return Vec(call(f"llvm.masked.gather.{zeros.suffix}.v{n}p0", zeros.value.type, *arguments), dtype)
-
-    def partial(some: Word) -> Vec:
-        if AVX512 and _size(dtype) >= 4:
-            return masked(leading(some, n, 32))
-        return _collect(_lane_of(addresses), dtype, n, some)
-
-    return by_count(count, n, partial, lambda: masked(constant(True, "bool", n)))
+    n, address_of = addresses.n, _lane_of(addresses)
+    return by_count(
+        count, n, lambda some: _collect(address_of, dtype, n, some), lambda: _collect_all(address_of, dtype, n)
+    )
 
 
 def scatter(addresses: Vec, v: Vec, count: Word, combine: str = "") -> None:
-    """Lane by lane and in order, so that repeated addresses see one another's writes."""
-    _distribute(_lane_of(addresses), v, at_most(count, v.n), combine)
+    _distribute(_lane_of(addresses), v, count, combine)
 
 
 def prefetch(address: Word) -> None:
     for_reading, into_every_cache, as_data = _INT32(0), _INT32(3), _INT32(1)
     call("llvm.prefetch.p0", ir.VoidType(), _pointer(address), for_reading, into_every_cache, as_data)
+
+
+def call_kernel(address: Word, a: Word, b: Word, c: Word, d: Word, e: Word) -> None:
+    """Calls the kernel at `address` with a frame of five words."""
+    frame = _spill(constant(0, "int64", 8))
+    for place, word in enumerate((a, b, c, d, e)):
+        _write(frame + 8 * place, word)
+    signature = ir.FunctionType(ir.VoidType(), [_BYTES])
+    builder().call(builder().inttoptr(address.value, signature.as_pointer()), [_pointer(frame)])
 
 
 def report(status: Word, fault: Word, offender: Word) -> None:

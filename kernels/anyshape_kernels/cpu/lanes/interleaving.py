@@ -1,0 +1,63 @@
+"""Transposing rows of a few elements: between dense rows, and columns that lie `pitch` bytes apart.
+
+Zipping the two halves of n rows of w elements moves place i to 2i modulo nw - 1. Doing so log2(n) times moves element
+c of row r from rw + c to cn + r, for any w, and each vector of each round is one shuffle of two others.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from anyshape_kernels.cpu.lanes.binding import Word
+from anyshape_kernels.cpu.lanes.features import REGISTER_BYTES
+from anyshape_kernels.cpu.lanes.memory import load, store, stream
+from anyshape_kernels.cpu.lanes.vector import Vec, repeat
+
+
+def _in_rounds(vectors: list[Vec], sources: Sequence[int]) -> list[Vec]:
+    """In each round, place i of the vectors laid end to end takes what was at `sources[i]`."""
+    n = vectors[0].n
+
+    def picked(places: Sequence[int]) -> Vec:
+        one, other = places[0] // n, places[-1] // n
+        return vectors[one].shuffle([place % n + n * (place // n != one) for place in places], vectors[other])
+
+    for _ in range(n.bit_length() - 1):
+        vectors = [picked(sources[start : start + n]) for start in range(0, len(sources), n)]
+    return vectors
+
+
+def _each_block(rows: Word, n: int, visit: Callable[[Word], None]) -> None:
+    def step(row: Word) -> list[Word]:
+        visit(row)
+        return [row + n]
+
+    repeat(lambda row: row < rows, step, rows.like(0))
+
+
+def deinterleave(dense: Word, columns: Word, pitch: Word, rows: Word, itemsize: int, width: int) -> None:
+    """Columns are written in whole registers, so each needs room to the end of its last."""
+    n, dtype = REGISTER_BYTES // itemsize, f"uint{8 * itemsize}"
+    zipped = [place // 2 + place % 2 * (n * width // 2) for place in range(n * width)]
+
+    def visit(row: Word) -> None:
+        start, left = dense + row * (width * itemsize), (rows - row) * width
+        vectors = [load(start + k * REGISTER_BYTES, dtype, n, left - k * n) for k in range(width)]
+        for k, column in enumerate(_in_rounds(vectors, zipped)):
+            store(columns + pitch * k + row * itemsize, column)
+
+    _each_block(rows, n, visit)
+
+
+def interleave(dense: Word, columns: Word, pitch: Word, rows: Word, huge: Word, itemsize: int, width: int) -> None:
+    """The inverse. A `huge` result is streamed."""
+    n, dtype = REGISTER_BYTES // itemsize, f"uint{8 * itemsize}"
+    unzipped = [*range(0, n * width, 2), *range(1, n * width, 2)]
+
+    def visit(row: Word) -> None:
+        start, left = dense + row * (width * itemsize), (rows - row) * width
+        vectors = [load(columns + pitch * k + row * itemsize, dtype, n) for k in range(width)]
+        for k, mixed in enumerate(_in_rounds(vectors, unzipped)):
+            stream(start + k * REGISTER_BYTES, mixed, left - k * n, huge)
+
+    _each_block(rows, n, visit)
