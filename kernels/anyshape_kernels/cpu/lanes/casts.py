@@ -4,8 +4,22 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from anyshape_kernels.cpu.lanes.features import F16C
-from anyshape_kernels.cpu.lanes.vector import ELEMENTS, Vec, at_most, builder, llvm_type, select
+from anyshape_kernels.cpu.lanes.features import BFLOAT16, F16C
+from anyshape_kernels.cpu.lanes.floats import by_512_bits
+from anyshape_kernels.cpu.lanes.vector import (
+    ELEMENTS,
+    BFloat16Type,
+    Vec,
+    at_most,
+    builder,
+    call,
+    constant,
+    llvm_type,
+    select,
+    unless,
+)
+
+_SUBNORMALS = ir.IntType(32)(0x20)
 
 
 def cast(v: Vec, dtype: str) -> Vec:
@@ -18,6 +32,8 @@ def cast(v: Vec, dtype: str) -> Vec:
         return (_to_float16 if dtype == "float16" else _to_bfloat16)(_to_odd_float32(v)).view(dtype)
     if kind == "bool":
         return v.ne(0)
+    if v.kind == "bool" and kind == "float":
+        return select(v, constant(1, dtype, v.n), 0)
     return _saturate(v, dtype) if v.kind == "float" and kind != "float" else v.to(dtype)
 
 
@@ -53,6 +69,21 @@ def _from_bfloat16(v: Vec) -> Vec:
 
 
 def _to_bfloat16(x: Vec) -> Vec:
+    if not BFLOAT16 or x.n < 8:
+        return _round_to_bfloat16(x)
+
+    def is_subnormal(part: Vec) -> Vec:
+        return Vec(call("llvm.x86.avx512.fpclass.ps.512", llvm_type("bool", 16), part.value, _SUBNORMALS), "bool")
+
+    def instruction(part: Vec) -> Vec:
+        rounded = call("llvm.x86.avx512bf16.cvtneps2bf16.512", ir.VectorType(BFloat16Type(), 16), part.value)
+        return Vec(builder().bitcast(rounded, llvm_type("uint16", 16)), "uint16")
+
+    # The instruction reads subnormals as zeros.
+    return unless(by_512_bits(is_subnormal, x), lambda: _round_to_bfloat16(x), lambda: by_512_bits(instruction, x))
+
+
+def _round_to_bfloat16(x: Vec) -> Vec:
     bits = x.as_uint()
     rounded = select(x.is_nan, bits | 0x40_0000, bits + 0x7FFF + (bits >> 16 & 1))
     return (rounded >> 16).to("uint16")

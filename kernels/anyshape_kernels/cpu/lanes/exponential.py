@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
+from fractions import Fraction
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from anyshape_kernels.cpu.lanes.arithmetic import copysign
+from anyshape_kernels.cpu.lanes.features import AVX512
 from anyshape_kernels.cpu.lanes.floats import (
     BIAS,
     LN2,
     MANTISSA,
+    look_up,
     nearest_multiple,
     pieces,
     polynomial,
@@ -56,6 +64,8 @@ _ERF_FAR = {
 }
 # fmt: on
 _ERF_LIMIT = {32: 4.0, 64: 6.0}
+# Sixteen pieces of this width reach the limit for float32, and its multiples are exact.
+_ERF_PIECE = Fraction(17, 64)
 
 
 def _reduce(x: Vec) -> tuple[Vec, Vec, Vec]:
@@ -104,8 +114,34 @@ def tanh(x: Vec) -> Vec:
     return copysign(grown / (grown + 2), x)
 
 
+@functools.cache
+def _erf_pieces() -> list[list[float]]:
+    """For each power from 0 to 5, its coefficient in the polynomial about each multiple of `_ERF_PIECE`."""
+    exact, step = np.vectorize(math.erf), float(_ERF_PIECE)
+
+    def fit(function: Callable[[np.ndarray], np.ndarray], degree: int, start: float) -> list[float]:
+        return list(Chebyshev.interpolate(function, degree, (start, step / 2)).convert(kind=Polynomial).coef)
+
+    def about(centre: float) -> list[float]:
+        return fit(lambda t: exact(centre + t), 5, -step / 2)
+
+    # The first piece must be accurate relative to a small result, and the last must be 1 itself.
+    first, last = [0.0, *fit(lambda t: exact(t) / t, 4, 0)], [1.0, *[0.0] * 5]
+    return np.transpose([first, *(about(k * step) for k in range(1, 15)), last]).tolist()
+
+
+def _erf_by_pieces(size: Vec) -> Vec:
+    """Looking coefficients up in registers leaves half the multiplications."""
+    n, piece = nearest_multiple(size, _ERF_PIECE)
+    offset = subtract_multiple(size, n, [float(_ERF_PIECE)])
+    coefficients = [look_up(table, piece) for table in reversed(_erf_pieces())]
+    return functools.reduce(lambda total, coefficient: fma(total, offset, coefficient), coefficients)
+
+
 def erf(x: Vec) -> Vec:
     size = at_most(abs(x), _ERF_LIMIT[x.bits])
+    if AVX512 and x.bits == 32:
+        return copysign(_erf_by_pieces(size), x)
     near = fma(size, polynomial(size * size, _ERF_NEAR), size)
     root = polynomial(size - 1, _ERF_FAR)
     for _ in range(2):

@@ -10,6 +10,7 @@ _ARM64 = platform.machine().lower() in ("aarch64", "arm64")
 
 AVX2 = "avx2" in _FEATURES
 AVX512 = {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= _FEATURES
+BFLOAT16 = AVX512 and "avx512bf16" in _FEATURES
 F16C = AVX2 and "f16c" in _FEATURES
 FMA = _ARM64 or (AVX2 and "fma" in _FEATURES)
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 
 from llvmlite import ir
 
 from anyshape_kernels.cpu.lanes.features import AVX512
-from anyshape_kernels.cpu.lanes.vector import Vec, call, fma, select
+from anyshape_kernels.cpu.lanes.vector import Vec, call, fma, numbers, select
 
 # By width: the stored bits of the mantissa, and the exponent's bias.
 MANTISSA = {32: 23, 64: 52}
@@ -79,20 +79,33 @@ def decompose(x: Vec) -> tuple[Vec, Vec]:
     return select((x > 0) & (x < math.inf), e, unusual), (bits - (whole << mantissa)).view(x.dtype)
 
 
+def look_up(table: Sequence[float], index: Vec) -> Vec:
+    """One of 16 float32 numbers for each lane, by the low bits of its int32 `index`. Needs AVX-512."""
+    entries = numbers(table, "float32").value
+    return by_512_bits(
+        lambda part: Vec(call("llvm.x86.avx512.permvar.sf.512", entries.type, entries, part.value), "float32"), index
+    )
+
+
 def _avx512(instruction: str, *operands: Vec, mode: int | None = None) -> Vec:
+    def apply(x: Vec, *others: Vec) -> Vec:
+        arguments = [v.value for v in (x, *others)] + ([] if mode is None else [ir.IntType(32)(mode)])
+        every_lane, usual_rounding = ir.IntType(x.n)(-1), ir.IntType(32)(4)
+        name = f"llvm.x86.avx512.mask.{instruction}.{'ps' if x.bits == 32 else 'pd'}.512"
+        return Vec(call(name, x.value.type, *arguments, x.value, every_lane, usual_rounding), x.dtype)
+
+    return by_512_bits(apply, *operands)
+
+
+def by_512_bits(instruction: Callable[..., Vec], *operands: Vec) -> Vec:
     """Applies a 512-bit instruction to any number of lanes."""
     n, width = operands[0].n, 512 // operands[0].bits
     if n > width:
         low, high = (
-            _avx512(instruction, *(v.shuffle(range(start, start + n // 2)) for v in operands), mode=mode)
+            by_512_bits(instruction, *(v.shuffle(range(start, start + n // 2)) for v in operands))
             for start in (0, n // 2)
         )
         return low.shuffle(range(n), high)
     if n < width:
-        padded = (v.shuffle([lane % n for lane in range(width)]) for v in operands)
-        return _avx512(instruction, *padded, mode=mode).shuffle(range(n))
-    x = operands[0]
-    arguments = [v.value for v in operands] + ([] if mode is None else [ir.IntType(32)(mode)])
-    every_lane, usual_rounding = ir.IntType(n)(-1), ir.IntType(32)(4)
-    name = f"llvm.x86.avx512.mask.{instruction}.{'ps' if x.bits == 32 else 'pd'}.512"
-    return Vec(call(name, x.value.type, *arguments, x.value, every_lane, usual_rounding), x.dtype)
+        return instruction(*(v.shuffle([lane % n for lane in range(width)]) for v in operands)).shuffle(range(n))
+    return instruction(*operands)

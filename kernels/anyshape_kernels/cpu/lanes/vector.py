@@ -53,6 +53,13 @@ def llvm_type(dtype: str, n: int) -> ir.Type:
     return element if n == SCALAR else ir.VectorType(element, n)
 
 
+class BFloat16Type(ir.Type):
+    """Some instructions are declared with it, and llvmlite lacks it."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
 class _Splat(ir.Constant):
     """Prints its element once, where llvmlite would print it for each lane."""
 
@@ -210,8 +217,8 @@ class Vec:
 Operand = Vec | float
 
 
-def numbers(integers: Sequence[int], dtype: str) -> Vec:
-    return Vec(llvm_type(dtype, len(integers))(list(integers)), dtype)
+def numbers(lanes: Sequence[float], dtype: str) -> Vec:
+    return Vec(llvm_type(dtype, len(lanes))(list(lanes)), dtype)
 
 
 def select(condition: Vec, a: Operand, b: Operand) -> Vec:
