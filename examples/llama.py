@@ -38,28 +38,32 @@ class Config:
 
 
 def packed(config: Config, file: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The weights in their own dtype, as a few large tensors, since a request spends a little on each that it names.
+    """The weights in their own dtype, as a few large tensors, with the matrices that read one input joined.
 
-    The first axis is the layer. The rows of "qkv" go by key head: its queries, its key, then its value. So "qkv",
-    "gate" and "up" can be cut along axis 1, "out" and "down" along axis 2, and the cache along axis 1.
+    The first axis is the layer. The rows of "qkv" go by key head: its queries, its key, then its value. Those of
+    "gate_up" go in as many parts, each a share of the gate and then of up. So both can be cut along axis 1, "out" and
+    "down" along axis 2, and the cache along axis 1.
     """
 
     def stacked(name: str) -> np.ndarray:
         return np.stack([file[f"model.layers.{layer}.{name}.weight"] for layer in range(config.num_hidden_layers)])
 
-    by_head = (config.num_hidden_layers, config.num_key_value_heads, -1, config.hidden_size)
-    qkv = np.concatenate([stacked(f"self_attn.{part}_proj").reshape(by_head) for part in "qkv"], axis=2)
+    def joined(*names: str) -> np.ndarray:
+        layers, width = config.num_hidden_layers, config.hidden_size
+        parts = [stacked(name).reshape(layers, config.num_key_value_heads, -1, width) for name in names]
+        return np.concatenate(parts, axis=2).reshape(layers, -1, width)
+
     return {
         "embedding": file["model.embed_tokens.weight"],
         "attention_norm": stacked("input_layernorm"),
-        "qkv": qkv.reshape(config.num_hidden_layers, -1, config.hidden_size),
+        "qkv": joined("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
         "out": stacked("self_attn.o_proj"),
         "mlp_norm": stacked("post_attention_layernorm"),
-        "gate": stacked("mlp.gate_proj"),
-        "up": stacked("mlp.up_proj"),
+        "gate_up": joined("mlp.gate_proj", "mlp.up_proj"),
         "down": stacked("mlp.down_proj"),
         "final_norm": file["model.norm.weight"],
         "frequencies": frequencies(config),
+        "scales": scales(config),
     }
 
 
@@ -75,6 +79,11 @@ def frequencies(config: Config) -> np.ndarray:
     return table
 
 
+def scales(config: Config) -> np.ndarray:
+    """For each head of a group. Scaling the queries as they are turned saves each layer a kernel."""
+    return np.array([config.head_size**-0.5] * config.group + [1, 1], np.float32).reshape(-1, 1, 1)
+
+
 def project(x: Handle, weight: Handle) -> Handle:
     # The matrix product reads bfloat16 in place, so the cast makes no copy.
     return x.matmul(weight.cast("float32"), transpose_y=True)
@@ -88,8 +97,8 @@ class Llama:
         self._weights = {name: client.put(array, dist=layout(name)) for name, array in packed(config, file).items()}
 
     def cache_shape(self, batch: int | str, slots: int | str) -> list[int | str]:
-        """Of one layer's keys and values."""
-        return [batch, self.config.num_key_value_heads, 2, slots, self.config.head_size]
+        """Of one layer's keys and values, each as the two halves of a head."""
+        return [batch, self.config.num_key_value_heads, 2, slots, 2, self.config.head_size // 2]
 
     def empty_cache(self) -> list[Resident]:
         empty = self.client.put(np.zeros(self.cache_shape(1, 0), np.float32), dist=self._layout("cache"))
@@ -102,7 +111,7 @@ class Llama:
         """
         positions = mask.sum(axis=1) - 1
         angles = positions.cast("float32").unsqueeze([1, 2, 3, 4]) * self._weights["frequencies"]
-        rotation = angles.cos(), angles.sin()
+        rotation = angles.cos() * self._weights["scales"], angles.sin() * self._weights["scales"]
         x = tokens.embedding(self._weights["embedding"]).cast("float32")
         for layer, stored in enumerate(cache):
             x = x + self._attention(layer, x, rotation, slots, mask, stored)
@@ -116,24 +125,23 @@ class Llama:
         self, layer: int, x: Handle, rotation: tuple[Handle, Handle], slots: Handle, mask: Handle, stored: Handle
     ) -> Handle:
         config, (batch, length, _), (cos, sin) = self.config, x.shape, rotation
-        groups = [batch, length, config.num_key_value_heads, config.group + 2]
         x = project(self._normed(x, self._weights["attention_norm"][layer]), self._matrix("qkv", layer))
-        halves = x.reshape([*groups, 2, config.head_size // 2])
-        heads = (halves * cos + halves.flip(4) * sin).reshape([*groups, config.head_size])
-        queries, new = heads.split([config.group, 2], axis=3)
+        halves = x.reshape([batch, length, config.num_key_value_heads, config.group + 2, 2, config.head_size // 2])
+        queries, new = (halves * cos + halves.flip(4) * sin).split([config.group, 2], axis=3)
 
         # Nothing else reads the old cache, so the server writes into it in place.
-        cache = stored.put_along_axis(slots.unsqueeze([0, 1, 2, 4]), new.transpose([0, 2, 3, 1, 4]), axis=3)
+        cache = stored.put_along_axis(slots.unsqueeze([0, 1, 2, 4, 5]), new.transpose([0, 2, 3, 1, 4, 5]), axis=3)
         stored.update(cache)
-        seen = cache[:, :, :, : mask.shape[1]].transpose([0, 3, 1, 2, 4])
+        seen = cache[:, :, :, : mask.shape[1]].flatten(4).transpose([0, 3, 1, 2, 4])
         keys, values = (part.flatten(2, 3) for part in seen.split(2, axis=3))
-        mixed = ops.scaled_dot_product_attention(queries.flatten(2, 3), keys, values, mask)
+        mixed = ops.scaled_dot_product_attention(queries.flatten(4).flatten(2, 3), keys, values, mask, scale=1)
         return project(mixed.flatten(2), self._matrix("out", layer))
 
     def _mlp(self, layer: int, x: Handle) -> Handle:
-        x = self._normed(x, self._weights["mlp_norm"][layer])
-        gated = ops.swiglu(project(x, self._matrix("gate", layer)), project(x, self._matrix("up", layer)))
-        return project(gated, self._matrix("down", layer))
+        x = project(self._normed(x, self._weights["mlp_norm"][layer]), self._matrix("gate_up", layer))
+        *tokens, width = x.shape
+        parts = self.config.num_key_value_heads
+        return project(x.reshape([*tokens, parts, width // parts]).swiglu().flatten(2), self._matrix("down", layer))
 
     def _matrix(self, name: str, layer: int) -> Handle:
         return self._weights[name][layer : layer + 1]

@@ -12,10 +12,9 @@ from examples.llama import Layout
 # Each block is cut by columns and then by rows, so it costs one all-reduce. Attention is cut by key head.
 DIMS_MAPPINGS = {
     "qkv": [-1, 0, -1],
-    "cache": [-1, 0, -1, -1, -1],
+    "cache": [-1, 0, -1, -1, -1, -1],
     "out": [-1, -1, 0],
-    "gate": [-1, 0, -1],
-    "up": [-1, 0, -1],
+    "gate_up": [-1, 0, -1],
     "down": [-1, -1, 0],
     "embedding": [0, -1],
 }
