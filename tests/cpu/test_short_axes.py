@@ -88,6 +88,18 @@ def test_outer_axes(engine):
     np.testing.assert_array_equal(result(engine, "transpose", {"perm": [1, 2, 0]}, x=x.T.copy()), x.transpose(1, 0, 2))
 
 
+@pytest.mark.parametrize("matrix", [(2, 2), (3, 3), (2, 8), (5, 3), (6, 3)])
+def test_many_small_matrices(engine, matrix):
+    rng = np.random.default_rng(matrix)
+    x = small(rng, many(rng), *matrix)
+    for other in (x[:, :1].copy(), x[0, :, :1].copy()):
+        np.testing.assert_array_equal(result(engine, "add", x=x, y=other), x + other)
+    for op in ("sum", "cumsum"):
+        np.testing.assert_array_equal(result(engine, op, {"axis": 1}, x=x), getattr(np, op)(x, 1), op)
+    np.testing.assert_allclose(result(engine, "softmax", {"axis": 1}, x=x), softmax(x, 1), rtol=1e-5)
+    np.testing.assert_array_equal(result(engine, "transpose", {"perm": [0, 2, 1]}, x=x), x.swapaxes(1, 2))
+
+
 def test_a_few_long_rows(engine):
     x = small(np.random.default_rng(5), 3, MANY_COLUMNS + 77)
     for op in ("sum", "argmax", "cumsum"):

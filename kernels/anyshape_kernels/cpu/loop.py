@@ -30,6 +30,8 @@ SHORT, MANY_ROWS, MANY_COLUMNS = 12, 1 << 12, 1 << 15
 SHORTEST_RUN = 32
 # Rows this short gain even where they must move lane by lane, and down the columns they get no more lanes than this.
 THIN = 4
+# Moving this many points lane by lane costs less than a call of the kernel for each matrix.
+SMALL_MATRIX = 16
 
 # A result this large would have left the caches before anything reads it.
 STREAMED_BYTES = 16 << 20
@@ -46,6 +48,8 @@ def schedule(loop: Loop) -> list[Step]:
     *outer, rows, columns = loop.shape
     if loop.axis == len(outer) and all_of(rows <= SHORT, columns >= MANY_COLUMNS):
         return [step_in_chunks(loop)]
+    if has_many_small_matrices(loop):
+        return [step_in_chunks(with_lanes_across_matrices(loop))]
     is_thin = has_many_short_rows(loop)
     if is_thin and (turned := with_lanes_across_rows(loop)):
         return [step_in_chunks(turned)]
@@ -106,6 +110,18 @@ def with_lanes_across_rows(loop: Loop) -> Loop | None:
         return None
     turned = reordered(loop, [*range(last - 1), last, last - 1])
     return None if loses_vectors(turned) and loop.shape[-1] > THIN else turned
+
+
+def has_many_small_matrices(loop: Loop) -> bool:
+    *outer, rows, columns = loop.shape
+    run = outer[-1] if outer else 1
+    return bool(all_of(rows * columns <= SMALL_MATRIX, run >= SHORTEST_RUN, product(outer) >= MANY_ROWS))
+
+
+def with_lanes_across_matrices(loop: Loop) -> Loop:
+    """The last outer axis becomes the columns. Of the two short ones, the loop's own stays in the kernel."""
+    *outer, run, rows, columns = range(len(loop.shape))
+    return reordered(loop, [*outer, *((columns, rows) if loop.axis == rows else (rows, columns)), run])
 
 
 def loses_vectors(turned: Loop) -> bool:
