@@ -49,6 +49,29 @@ def test_a_plan_for_many_sizes_still_refuses_wrong_ones_by_number(engine):
     assert run(engine, program, x=normal(8), y=normal(1))["out"].shape == (8,)
 
 
+def test_a_call_made_many_times_still_looks_at_its_inputs(engine):
+    program = graph(
+        node("rows", "embedding", x="ids", weight="table"),
+        node("parts", "split", {"num_or_sections": 2}, x="rows"),
+        node("flat", "flatten", x="table"),
+        outputs=("flat", "parts", "ids"),
+    )
+    for table in (normal(5, 2), normal(5, 2, seed=1), normal(5, 3), normal(5, 3).astype(np.float64)):
+        for first in range(5):
+            ids = np.array([first, 1])
+            out = engine.execute(program, tensors(ids=ids, table=table))
+            assert list(out) == ["flat", "parts", "ids"]
+            np.testing.assert_array_equal(out["flat"].numpy(), table.ravel(), strict=True)
+            np.testing.assert_array_equal([part.numpy()[0] for part in out["parts"]], table[ids], strict=True)
+            np.testing.assert_array_equal(out["ids"].numpy(), ids)
+    with pytest.raises(InvalidData, match="7"):
+        engine.execute(program, tensors(ids=np.array([7, 1]), table=table))
+    with pytest.raises(Invalid, match="no data"):
+        engine.execute(program, tensors(ids=ids) | {"table": Spec("float64", table.shape)})
+    with pytest.raises(Invalid, match="table"):
+        engine.execute(program, tensors(ids=ids, other=table))
+
+
 UPDATE = node("new", "index_add", {"axis": 0}, x="table", index="index", value="rows")
 
 

@@ -24,6 +24,7 @@ from anyshape_kernels.runtime.memory import Pool
 from anyshape_kernels.runtime.plan import Plan, refuse_uninitialised
 from anyshape_kernels.runtime.recent import Recent
 from anyshape_kernels.runtime.target import Accelerator, Target
+from anyshape_kernels.runtime.unrolled import Unrolled
 from anyshape_kernels.tensor import Device, Shape, Spec, Tensor
 from anyshape_kernels.tracing import Traced, trace
 from anyshape_kernels.untyped import Untyped
@@ -52,6 +53,7 @@ class Engine:
         self._families: Recent[Family] = Recent(PLAN_LIMIT)
         self._jobs: Recent[Job] = Recent(JOB_LIMIT)
         self._last_calls: dict[Program, tuple[Job, str | None, Updates, list[tuple[str, Hashable, Shape]]]] = {}
+        self._last_unrolled: dict[Program, Unrolled | None] = {}
         self.device: Device = "cuda" if device == "cuda" or (device == "auto" and not cuda.available()) else "cpu"
         self.pool = self._target(self.device).pool
 
@@ -88,7 +90,9 @@ class Engine:
             self._last_calls[program] = found, device, updates, list(zip(inputs, kinds[4::2], shapes))
         elif (family := self._families.get((*kinds, *map(len, shapes)))) and (found := family.job(flat_dims(inputs))):
             self._jobs.put((*kinds, *shapes), found, found.weight)
-            self._last_calls.clear()  # so that it keeps no job which the cache has dropped
+            # These must keep no job which the cache has dropped.
+            self._last_calls.clear()
+            self._last_unrolled.clear()
         return found
 
     def prepare(self, program: Program, inputs: Inputs, device: str | None = None, updates: Updates = None) -> Job:
@@ -96,7 +100,14 @@ class Engine:
 
     def execute(self, program: Program, inputs: Inputs, device: str | None = None) -> Outputs:
         """The outputs, on the CPU."""
-        outputs = (self.cached(program, inputs, device) or self._new_job(program, inputs, device, None)).run(inputs)
+        run = self._last_unrolled.get(program)
+        if run and (device or self.device) == "cpu" and (outputs := run(inputs)):
+            return outputs
+        job = self.cached(program, inputs, device)
+        # Only from its third use is a job among the last calls, and likely to repay unrolling.
+        if job and program in self._last_calls:
+            self._last_unrolled[program] = job.unrolled(inputs)
+        outputs = (job or self._new_job(program, inputs, device, None)).run(inputs)
         return {name: self._to_host(out) for name, out in outputs.items()} if self._gpu else outputs
 
     def explain(self, program: Program, inputs: Inputs, device: str | None = None) -> dict[str, Any]:

@@ -13,8 +13,9 @@ from anyshape_kernels.dtypes import DType
 from anyshape_kernels.errors import AnyshapeError, Busy, Cancelled, Invalid, TooLarge
 from anyshape_kernels.program import Inputs
 from anyshape_kernels.runtime.memory import size_class
-from anyshape_kernels.runtime.plan import Plan, Update
+from anyshape_kernels.runtime.plan import Output, Plan, Update
 from anyshape_kernels.runtime.target import Failure, Launcher
+from anyshape_kernels.runtime.unrolled import MOST_TENSORS, Unrolled, unrolled
 from anyshape_kernels.tensor import Device, Spec, Tensor
 from anyshape_kernels.untyped import Untyped
 
@@ -67,6 +68,7 @@ class Job:
         self.weight = plan.weight + len(plan.feeds) + 1
         self.in_place = frozenset(update.input for update in plan.in_place)
         self._main, self._commit = (link and link(sizes) for link in (plan.main, plan.commit))
+        self._unrolled: Unrolled | None = None
 
     @cached_property
     def _copies(self) -> list[tuple[str, Launcher, list[int]]]:
@@ -76,7 +78,7 @@ class Job:
 
     @property
     def outputs(self) -> Outputs:
-        return self._grouped({name: Spec(dtype, shape) for name, dtype, shape, _ in self._outputs})
+        return self._plan.grouped({name: Spec(dtype, shape) for name, dtype, shape, _ in self._outputs})
 
     def run(self, inputs: Inputs, stop: np.ndarray | None = None, donated: Collection[str] = ()) -> Outputs:
         """Inputs named in both `donated` and `in_place` are overwritten, once nothing can fail or stop any more."""
@@ -116,7 +118,17 @@ class Job:
             for name, dtype, shape, base in self._shared:
                 tensor = tensors[base]
                 outputs[name] = Spec(dtype, shape) if tensor.owner is NO_DATA else viewed(tensor, shape)
-        return self._grouped(outputs) if self._regroups else outputs
+        return self._plan.grouped(outputs) if self._regroups else outputs
+
+    def unrolled(self, inputs: Inputs) -> Unrolled | None:
+        """A quicker `run` for a small job on the CPU, which also checks that it is given inputs like these."""
+        is_small = len(inputs) + len(self._outputs) <= MOST_TENSORS
+        if is_small and not self._unrolled and self._device == "cpu" and not self.in_place:
+            sizes = [size for _, _, _, size, _ in self._fresh] + [self._arena] * bool(self._arena)
+            feeds, outputs = [name for name, _ in self._feeds], list(map(Output._make, self._outputs))
+            grouped = self._plan.grouped if self.has_lists else None
+            self._unrolled = unrolled(inputs, feeds, sizes, outputs, self._pool, self._main, grouped)
+        return self._unrolled
 
     def _update(self, addresses: list[int], stop: np.ndarray | None, kept: frozenset[str]) -> None:
         """Copies the inputs that were not donated, and then scatters. None of this has a check that could fail."""
@@ -153,10 +165,3 @@ class Job:
             f"this needs {given} bytes for inputs and {self.nbytes} for outputs and temporaries, "
             f"and the memory budget is {self._pool.limit}"
         )
-
-    def _grouped(self, flat: Outputs) -> Outputs:
-        lists = self._plan.lists
-        return {
-            name: [flat[f"{name}.{k}"] for k in range(lists[name])] if name in lists else flat[name]
-            for name in self._plan.names
-        }

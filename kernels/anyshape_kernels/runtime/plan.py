@@ -139,6 +139,14 @@ class Plan:
 
         return with_floats
 
+    def grouped(self, flat: dict[str, Any]) -> dict[str, Any]:
+        """Outputs by flat name, as the program orders them and with its lists."""
+        lists = self.lists
+        return {
+            name: [flat[f"{name}.{k}"] for k in range(lists[name])] if name in lists else flat[name]
+            for name in self.names
+        }
+
     def error(self, failure: Failure, sizes: Sequence[int]) -> InvalidData:
         origin, message, dims = failure.fault
         text = message.format(*self.evaluator(dims)(sizes).tolist(), value=failure.value)
