@@ -1,5 +1,6 @@
 """One HTTP connection: uvicorn's quick protocol, with what it lacks."""
 
+import asyncio
 from typing import Any
 
 import httptools
@@ -9,6 +10,24 @@ from anyshape.api.exchange import ARRIVED
 
 # The parser itself would gather headers without end.
 HEAD_BYTES = 64 << 10
+
+
+class HeadWithBody:
+    """Stands for the transport in the reply to a POST, whose head would otherwise wake the caller by itself."""
+
+    def __init__(self, transport: asyncio.Transport):
+        self._transport, self._head, self._is_first = transport, b"", True
+        self.close, self.is_closing = transport.close, transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if self._head:
+            self._transport.writelines((self._head, data))
+            self._head = b""
+        elif self._is_first and data.startswith(b"HTTP/1.1 200"):  # which a body always follows
+            self._head = data
+        else:
+            self._transport.write(data)
+        self._is_first = False
 
 
 class Connection(HttpToolsProtocol):
@@ -35,6 +54,8 @@ class Connection(HttpToolsProtocol):
         self._head_bytes = 0
         if not self.parser.should_upgrade():
             super().on_headers_complete()
+            if self.scope["method"] == "POST":
+                self.cycle.transport = HeadWithBody(self.transport)  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0

@@ -76,7 +76,7 @@ class Job:
         copies = zip(self._plan.in_place, self._plan.copies)
         return [(update.input, link(self._sizes), bases) for update, (link, bases) in copies if link]
 
-    @property
+    @cached_property
     def outputs(self) -> Outputs:
         return self._plan.grouped({name: Spec(dtype, shape) for name, dtype, shape, _ in self._outputs})
 
