@@ -20,13 +20,15 @@ COUNT = op("put_along_axis", {"axis": 0, "reduce": "add"}, x=ref("w"), values=1)
 
 
 @pytest.fixture
-async def alone(service, monkeypatch):
+async def alone(service, client, monkeypatch):
+    """A client on one connection, to a server that is ready to repeat `count`."""
     monkeypatch.setattr(repeats, "ALONE_SECONDS", math.inf)
-    async with in_process(service, peer=("127.0.0.1", 1)) as client:
-        ok(await upload(client, w=ZEROS))
-        for _ in range(2):  # the engine keeps a job from its second use
-            binary_reply(await count(client, MANY - 1))
-        yield client
+    ok(await upload(client, w=ZEROS))
+    for _ in range(2):  # the engine keeps a job from its second use
+        binary_reply(await count(client, MANY - 1))
+    async with in_process(service, peer=("127.0.0.1", 1)) as lone:
+        ok(await lone.get("/healthz"))
+        yield lone
 
 
 @pytest.fixture
