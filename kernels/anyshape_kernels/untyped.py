@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, Literal, NoReturn
@@ -22,6 +22,37 @@ NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _INTEGER = re.compile(r"-?[0-9]{1,400}")
 _NUMBERS = {bool, int, float}
 _DROPPED_BITS = {"float64": 0, "float32": 29, "float16": 42, "bfloat16": 45}
+
+
+class Numbers(Sequence[Any]):
+    """A flat list of Python's ints and floats, kept as the 64 bits of each, and the shape that it was nested in."""
+
+    def __init__(self, words: np.ndarray, is_integer: np.ndarray, shape: tuple[int, ...]):
+        self._integers, self._floats, self._is_integer, self.shape = words, words.view(np.float64), is_integer, shape
+        count = np.count_nonzero(is_integer)
+        self.types: set[type] = {float} if count == 0 else {int} if count == len(words) else {int, float}
+
+    def __len__(self) -> int:
+        return len(self._integers)
+
+    def __getitem__(self, index: Any) -> Any:
+        return (self._integers if self._is_integer[index] else self._floats).item(index)
+
+    def __iter__(self) -> Iterator[Any]:
+        each = zip(self._is_integer.data, self._integers.data, self._floats.data)
+        return (integer if is_integer else real for is_integer, integer, real in each)
+
+    def __array__(self, dtype: Any, copy: bool | None = None) -> np.ndarray:
+        """What NumPy makes of the list, as int64 or float64."""
+        if float not in self.types:
+            return np.array(self._integers, dtype, copy=copy)
+        floats = np.where(self._is_integer, 0, self._floats) if int in self.types else self._floats
+        if dtype == np.int64 and not -(2.0**63) <= floats.min() <= floats.max() < 2.0**63:
+            raise OverflowError
+        array = np.array(floats, dtype, copy=copy)
+        if int in self.types:
+            np.copyto(array, self._integers, where=self._is_integer)
+        return array
 
 
 class Untyped:
@@ -70,7 +101,7 @@ def round_to(numbers: np.ndarray, dtype: DType) -> np.ndarray:
 
 def _numbers(values: Sequence[Any]) -> tuple[Sequence[Any], set[type]]:
     """The values with strings read as numbers, and their types."""
-    types = set(map(type, values))
+    types = values.types if type(values) is Numbers else set(map(type, values))
     if types <= _NUMBERS:
         return values, types
     numbers = [value if type(value) in _NUMBERS else _read(value, index) for index, value in enumerate(values)]
@@ -109,13 +140,14 @@ def _integers(numbers: Sequence[Any], types: set[type], dtype: DType) -> np.ndar
 
 
 def _floats(numbers: Sequence[Any], dtype: DType) -> np.ndarray:
+    dropped = _DROPPED_BITS[dtype]
     try:
-        array = np.array(numbers, np.float64)
+        array = np.array(numbers, np.float64, copy=None if dropped else True)
     except OverflowError:
         array = np.array([_saturated(number) for number in numbers])
     # Reaching float64 was a rounding too. It matters only if it ended just between two values of the narrower type.
-    if dropped := _DROPPED_BITS[dtype]:
-        ties = array.view(np.uint64) & (1 << dropped) - 1 == 1 << dropped - 1
+    if dropped and np.count_nonzero(ties := array.view(np.uint64) & (1 << dropped) - 1 == 1 << dropped - 1):
+        array = array.copy()
         for index in np.flatnonzero(ties & np.isfinite(array)).tolist():
             array[index] = _towards_text(numbers[index])
     return round_to(array, dtype)

@@ -47,7 +47,7 @@ class Service:
         self.graphs = Graphs(engine.host_pool)
         self.requests = Requests(self.graphs)
         budget = Budget(engine.host_pool, settings.wait_seconds, self._resident_on_host, self._relieve)
-        self.uploads = Uploads(budget, workers, self.requests, settings.json_bytes)
+        self.uploads = Uploads(budget, workers, self.requests, engine.cache, settings.json_bytes)
         self.residents = Residents(engine, self.store, budget, workers, self.uploads)
         self.cluster = cluster.Cluster(engine, self.store, workers, supervisor)
         self.executor = Executor(
@@ -91,7 +91,9 @@ class Service:
 
     async def put(self, caller: Caller, name: str, body: Body) -> bytes:
         check_name(name, "name")
-        bindings = await self.uploads.json(caller, body, one_tensor)
+        bindings = await self.uploads.json_with_data(
+            caller, body, lambda tensor: {"inputs": {name: tensor}}, lambda nested: one_tensor(nested["inputs"][name])
+        )
         if not bindings.layouts:
             return orjson.dumps(describe(await self.residents.put(caller, name, bindings))[name])
         reply = await self.executor.execute(caller, Request(_ASSIGN, bindings, None, store={"out": name}), "data")

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
+
+import numpy as np
 
 from anyshape.budget import Budget
 from anyshape.errors import Malformed
@@ -13,21 +16,26 @@ from anyshape.limits import REQUEST_TENSORS
 from anyshape.names import check_name
 from anyshape.repeats import Repeat
 from anyshape.requests import Request, Requests
-from anyshape.wire import json_text
+from anyshape.wire import json_arrays, json_text
 from anyshape.wire.body import Body
 from anyshape.wire.json_tensors import check_as_said, check_shape, normalise_bools
 from anyshape.wire.safetensors import PREFIX_BYTES, Header, header_length, parse_header
 from anyshape.workers import Caller, Workers
+from anyshape_kernels.cpu.json_scan import Scanner, room_for
 from anyshape_kernels.errors import TooLarge
+from anyshape_kernels.runtime.cache import KernelCache
 from anyshape_kernels.runtime.memory import Block, size_class
 from anyshape_kernels.runtime.recent import Recent
 from anyshape_kernels.tensor import ALIGNMENT, Tensor
 from anyshape_kernels.wording import brief
 
 T = TypeVar("T")
+Text = TypeVar("Text", bytes, np.ndarray)
 
 # The cost of parsing one byte of JSON, in bytes that a kernel would move meanwhile.
 _PARSE_COST = 12
+# A shorter body gains too little from the scanner to be worth a wait while that compiles.
+LONG_JSON = 128 << 10
 _SMALL_HEADER = 16 << 10
 _CACHED_HEADER_BYTES = 32 << 20
 
@@ -50,9 +58,11 @@ class BinaryRequest:
 
 
 class Uploads:
-    def __init__(self, budget: Budget, workers: Workers, requests: Requests, json_bytes: int):
+    def __init__(self, budget: Budget, workers: Workers, requests: Requests, cache: KernelCache, json_bytes: int):
         self._budget, self._workers, self._requests, self._json_bytes = budget, workers, requests, json_bytes
         self._headers: Recent[BinaryRequest] = Recent(_CACHED_HEADER_BYTES)
+        self._cache = cache
+        self._scanner: Scanner | None = None
 
     async def json(self, caller: Caller, body: Body, read: Callable[[Any], T]) -> T:
         """Gives what `read` makes of the parsed body."""
@@ -66,6 +76,17 @@ class Uploads:
                 await self._budget.reserve(caller, len(part))
             text += part
         return await self._parse(caller, bytes(text), lambda whole: read(json_text.parse(whole)))
+
+    async def json_with_data(self, caller: Caller, body: Body, nest: json_arrays.Nest, read: Callable[[Any], T]) -> T:
+        """Gives what `read` makes of `nest` of the parsed body, and is quicker than `json` on long tensors."""
+        length = body.length or 0
+        if not (LONG_JSON <= length <= self._json_bytes and (scanner := await self._load_scanner(caller))):
+            return await self.json(caller, body, lambda fields: read(nest(fields)))
+        await self._budget.reserve(caller, length)
+        # With a byte to spare, the reading goes on until it has seen the body end.
+        room = room_for(length + 1)
+        whole = room[: await body.read_into(room.data)]
+        return await self._parse(caller, whole, lambda text: read(json_arrays.parse(text, scanner, nest)))
 
     async def binary_request(self, caller: Caller, body: Body) -> BinaryRequest:
         """Reads a body of `/v1/execute/binary` as far as its data."""
@@ -114,13 +135,19 @@ class Uploads:
         """They keep their graphs, and so the memory that those have reserved."""
         self._headers = Recent(_CACHED_HEADER_BYTES)
 
+    async def _load_scanner(self, caller: Caller) -> Scanner | None:
+        if not self._scanner:
+            with suppress(TooLarge):  # a process that may load no more kernels can still read JSON
+                self._scanner = await self._workers.compile(caller, partial(Scanner, self._cache))
+        return self._scanner
+
     async def _header_text(self, caller: Caller, body: Body) -> bytes:
         length = header_length(await body.read(PREFIX_BYTES), body.length)
         if length > _SMALL_HEADER:
             await self._budget.reserve(caller, length)
         return await body.read(length)
 
-    async def _parse(self, caller: Caller, text: bytes, parse: Callable[[bytes], T]) -> T:
+    async def _parse(self, caller: Caller, text: Text, parse: Callable[[Text], T]) -> T:
         nbytes = await self._workers.run(caller, len(text), lambda: json_text.memory_to_parse(text))
         await self._budget.reserve(caller, nbytes)
         return await self._workers.run(caller, _PARSE_COST * len(text), lambda: parse(text))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from anyshape_kernels.cpu.json_scan import Scanner
 from anyshape_kernels.program import Program
 from anyshape_kernels.runtime.engine import Engine
 from anyshape_kernels.tensor import Tensor
@@ -41,6 +42,7 @@ def warm(cache_dir: Path | None) -> None:
     engine = Engine("cpu", cache_dir=cache_dir)
     try:
         engine.warm_up()
+        Scanner(engine.cache)
         for op, inputs, attrs in calls():
             engine.prepare(Program.of_op(op, {name: name for name in inputs}, attrs), inputs)
     finally:

@@ -16,9 +16,16 @@ def kernel(function: Callable[[Any], None]) -> Any:
     return cfunc(types.void(types.CPointer(types.int64)), cache=cache, **OPTIONS)(function)
 
 
-def inner(function: Callable[..., Any]) -> Any:
+def inner(function: Callable[..., Any], forceinline: bool = False) -> Any:
     """For functions that only kernels call."""
-    return njit(nogil=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    return njit(nogil=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=forceinline, **OPTIONS)(
+        function
+    )
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """For those that have one caller, and so many arguments that a call would cost as much as a small task."""
+    return inner(function, forceinline=True)
 
 
 def kernel_source(function: Any, *literals: str | int) -> str:

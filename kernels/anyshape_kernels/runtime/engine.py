@@ -46,8 +46,8 @@ class Engine:
         cache_dir: Path | str | None = None,
     ):
         self.host_pool = Pool(memory or int(machine.memory() * MEMORY_SHARE))
-        self._cache = KernelCache(cache_dir)
-        self._cpu = CpuTarget(self.host_pool, self._cache, threads or machine.cores())
+        self.cache = KernelCache(cache_dir)
+        self._cpu = CpuTarget(self.host_pool, self.cache, threads or machine.cores())
         self._gpu: Accelerator | None = None
         self._starting_gpu = threading.Lock()
         self._families: Recent[Family] = Recent(PLAN_LIMIT)
@@ -150,7 +150,7 @@ class Engine:
                     raise DeviceUnavailable(f"the device cuda is not available: {reason}", field="device")
                 from anyshape_kernels.cuda.target import CudaTarget
 
-                self._gpu = CudaTarget(self.host_pool, self._cache)
+                self._gpu = CudaTarget(self.host_pool, self.cache)
             return self._gpu
 
     def _kinds(self, program: Program, inputs: Inputs, device: str | None, updates: Updates) -> list[Hashable]:

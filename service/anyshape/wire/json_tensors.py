@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import binascii
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -19,7 +20,7 @@ from anyshape_kernels.program import Number
 from anyshape_kernels.sharding.layout import Layout
 from anyshape_kernels.tensor import Spec, Tensor
 from anyshape_kernels.tracing import MAX_RANK, Described
-from anyshape_kernels.untyped import Untyped, spelled_number, to_array
+from anyshape_kernels.untyped import Numbers, Untyped, spelled_number, to_array
 from anyshape_kernels.wording import brief
 
 
@@ -161,7 +162,9 @@ class Bindings:
         return Tensor(tensor.dtype, shape, array.ctypes.data, array)
 
 
-def _flatten(data: Any, where: str) -> tuple[list[Any], tuple[int, ...]]:
+def _flatten(data: Any, where: str) -> tuple[Sequence[Any], tuple[int, ...]]:
+    if type(data) is Numbers:
+        return data, data.shape
     values = [data]
     shape: list[int] = []
     while values and isinstance(values[0], list):

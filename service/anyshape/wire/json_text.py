@@ -2,14 +2,19 @@
 
 import json
 import re
+from functools import partial
 from typing import Any
 
+import numpy as np
 from pydantic_core import from_json
 
 from anyshape import limits
 from anyshape.errors import Malformed
 from anyshape.wire.safetensors import PREFIX_BYTES
 from anyshape_kernels.wording import brief
+
+_COMMA, _BRACKET, _COLON = b",[:"
+_PART = 1 << 20
 
 
 def parse(text: bytes, what: str = "the body") -> Any:
@@ -44,6 +49,12 @@ def _excerpt(text: bytes, message: str) -> str:
     return f", at {brief(text[start : start + 20].decode(errors='ignore'))}"
 
 
-def memory_to_parse(text: bytes) -> int:
+def memory_to_parse(text: bytes | np.ndarray) -> int:
     """A bound on the Python objects and arrays that `text` becomes: a few bytes of it can take a hundred."""
-    return 2 * len(text) + 64 * text.count(b",") + 96 * text.count(b"[") + 256 * text.count(b":")
+    count = text.count if isinstance(text, bytes) else partial(_count, text)
+    return 2 * len(text) + 64 * count(_COMMA) + 96 * count(_BRACKET) + 256 * count(_COLON)
+
+
+def _count(text: np.ndarray, byte: int) -> int:
+    """NumPy compares a vector at a time, where `bytes.count` takes each byte in turn."""
+    return sum(int(np.count_nonzero(text[start : start + _PART] == byte)) for start in range(0, len(text), _PART))

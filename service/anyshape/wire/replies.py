@@ -116,7 +116,7 @@ def _array(raw: np.ndarray, dtype: DType) -> Iterator[Piece]:
     for start in range(0, len(values), CHUNK):
         chunk = values[start : start + CHUNK]
         exact = _exact(chunk.astype(np.float32) if dtype in HALVES else chunk)
-        yield b"," * (start > 0) + orjson.dumps(exact, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
+        yield b"," * (start > 0) + memoryview(orjson.dumps(exact, option=orjson.OPT_SERIALIZE_NUMPY))[1:-1]
     yield b"]"
 
 
