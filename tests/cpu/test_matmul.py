@@ -13,7 +13,8 @@ FLAGS = list(itertools.product((False, True), repeat=2))
 SIZES = {
     "one row": [(1, 192, 576), (1, 67, 33), (1, 1100, 50), (1, 5, 3), (1, 7, 6000)],
     "few rows": [(4, 576, 200), (3, 130, 95), (5, 48, 17), (8, 256, 300), (15, 33, 129), (16, 80, 5500)],
-    "few columns": [(192, 1, 576), (67, 1, 5), (130, 3, 95), (300, 16, 140), (1100, 2, 3)],
+    "streamed rows": [(17, 203, 1025), (32, 2100, 257), (33, 70, 300)],
+    "few columns": [(192, 1, 576), (67, 1, 5), (130, 3, 95), (300, 16, 140), (1100, 2, 3), (2100, 1, 70)],
     "small": [(1, 1, 1), (2, 3, 1), (7, 9, 10), (17, 16, 16), (23, 48, 31), (64, 64, 64)],
     "large": [(30, 200, 577), (131, 65, 513), (263, 301, 129), (53, 4200, 40), (1033, 31, 900)],
     "long": [(1, 1, 16384), (2, 3, 50001), (20, 33, 17000)],
@@ -40,6 +41,14 @@ def product(transpose_x=False, transpose_y=False):
     return graph(node("out", "matmul", {"transpose_x": transpose_x, "transpose_y": transpose_y}, x="x", y="y"))
 
 
+def widened_product(transpose_x=False, transpose_y=False):
+    return graph(
+        node("a", "cast", {"dtype": "float32"}, x="x"),
+        node("b", "cast", {"dtype": "float32"}, x="y"),
+        node("out", "matmul", {"transpose_x": transpose_x, "transpose_y": transpose_y}, x="a", y="b"),
+    )
+
+
 def stored(matrix, transposed):
     return np.ascontiguousarray(matrix.swapaxes(-1, -2)) if transposed else matrix
 
@@ -54,34 +63,52 @@ def test_every_regime_in_every_layout(engine, regime, dtype):
             assert_product(run(engine, program, x=stored(x, flags[0]), y=stored(y, flags[1]))["out"], x, y)
 
 
-@pytest.mark.parametrize("dtypes", [("float32", "bfloat16"), ("float16", "float32"), ("bfloat16", "float16")], ids=str)
+@pytest.mark.parametrize(
+    "dtypes",
+    [("float32", "bfloat16"), ("float16", "float32"), ("bfloat16", "float16"), ("bfloat16", "bfloat16")],
+    ids=str,
+)
 def test_halves_are_read_in_place(engine, dtypes):
     for flags in FLAGS:
-        program = graph(
-            node("a", "cast", {"dtype": "float32"}, x="x"),
-            node("b", "cast", {"dtype": "float32"}, x="y"),
-            node("out", "matmul", {"transpose_x": flags[0], "transpose_y": flags[1]}, x="a", y="b"),
-        )
+        program = widened_product(*flags)
         for m, n, k in itertools.chain(*SIZES.values()):
             x, y = operand((m, k), dtypes[0]), operand((k, n), dtypes[1])
             assert_product(run(engine, program, x=stored(x, flags[0]), y=stored(y, flags[1]))["out"], x, y)
         assert len(kernels(engine, program, x=x[:9, :9], y=y[:9, :9])) == 1
 
 
+@pytest.mark.parametrize("flags", FLAGS, ids=str)
+@pytest.mark.parametrize(("left", "right"), [(-130, 100), (100, -130), (-70, -70), (-57, -57), (-56, -56)])
+def test_tiny_bfloat16_is_not_flushed_to_zero(engine, flags, left, right):
+    """One result has two terms, which cancel down to their last bit. Its inputs or its value may be subnormal."""
+    m, n, k = 110, 70, 601
+    for i, j, p in [(0, 0, 0), (100, 69, 599), (60, 33, 383)]:
+        x, y = np.zeros((m, k), NUMPY["bfloat16"]), np.zeros((k, n), NUMPY["bfloat16"])
+        x[:, 7], y[7] = np.arange(m) != i, 1
+        x[i, p : p + 2] = np.ldexp([129 / 128, -130 / 128], left)
+        y[p : p + 2, j] = np.ldexp([129 / 128, 1], right)
+        out = run(engine, widened_product(*flags), x=stored(x, flags[0]), y=stored(y, flags[1]))["out"]
+        expected = (x.astype(np.float64) @ y.astype(np.float64)).astype(np.float32)
+        np.testing.assert_allclose(out, expected, rtol=0, atol=2.0**-149)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("steps", [(2, 1), (1, 3), (-1, 1), (1, -1), (-2, -2)], ids=str)
-def test_strided_operands(engine, steps):
+def test_strided_operands(engine, steps, dtype):
     far = 10**6
     starts, ends = [0 if step > 0 else -1 for step in steps], [far if step > 0 else -far for step in steps]
     picking = {"axes": [0, 1], "starts": starts, "ends": ends, "strides": list(steps)}
     program = graph(
-        node("a", "strided_slice", picking, x="x"),
-        node("b", "strided_slice", picking, x="y"),
+        node("wide_x", "cast", {"dtype": "float32"}, x="x"),
+        node("wide_y", "cast", {"dtype": "float32"}, x="y"),
+        node("a", "strided_slice", picking, x="wide_x"),
+        node("b", "strided_slice", picking, x="wide_y"),
         node("out", "matmul", x="a", y="b"),
     )
     down, across = map(abs, steps)
     picked = np.s_[:: steps[0], :: steps[1]]
-    for m, n, k in [(1, 64, 70), (3, 35, 200), (70, 2, 64), (50, 64, 20), (55, 70, 600)]:
-        x, y = normal(m * down, k * across), normal(k * down, n * across)
+    for m, n, k in [(1, 64, 70), (3, 35, 200), (70, 2, 64), (50, 64, 20), (55, 70, 601)]:
+        x, y = operand((m * down, k * across), dtype), operand((k * down, n * across), dtype)
         assert_product(run(engine, program, x=x, y=y)["out"], x[picked], y[picked])
 
 
@@ -89,6 +116,7 @@ def test_strided_operands(engine, steps):
     ("left", "right"),
     [
         ((300, 16, 16), (300, 16, 16)),
+        ((2, 1300, 3, 3), (1, 1300, 3, 2)),
         ((3, 1, 5, 70), (1, 4, 70, 33)),
         ((20, 40), (2, 3, 40, 130)),
         ((2, 3, 20000), (2, 20000, 2)),
@@ -109,12 +137,13 @@ def test_a_sum_of_millions_stays_accurate(engine, side, transpose_y):
     np.testing.assert_allclose(out, np.full((side, side), k * float(x[0, 0])), rtol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("flags", FLAGS, ids=str)
-def test_infinity_and_nan_reach_only_their_own_row_and_column(engine, flags):
+def test_infinity_and_nan_reach_only_their_own_row_and_column(engine, flags, dtype):
     for m, n, k in [(3, 37, 45), (37, 3, 45), (21, 37, 45)]:
-        x, y = abs(normal(m, k)), abs(normal(k, n))
-        x[0, k - 15], y[k - 1, n - 1] = np.inf, np.nan
-        out = run(engine, product(*flags), x=stored(x, flags[0]), y=stored(y, flags[1]))["out"]
+        x, y = abs(operand((m, k), dtype)), abs(operand((k, n), dtype))
+        x[0, [0, k - 15, k - 1]], y[k - 1, n - 1] = np.inf, np.nan
+        out = run(engine, widened_product(*flags), x=stored(x, flags[0]), y=stored(y, flags[1]))["out"]
         assert np.isnan(out[:, -1]).all() and np.isposinf(out[0, :-1]).all()
         assert_product(out[1:, :-1], x[1:], y[:, :-1])
 

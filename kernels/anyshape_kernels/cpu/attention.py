@@ -125,7 +125,7 @@ def attend(frame: Any, dtype: str, lanes: int) -> None:
     for key in range(first_key, last_key, BLOCK_KEYS):
         keys, started = min(BLOCK_KEYS, last_key - key), key > first_key
         k, v = matrix_of(frame, K, batch, head, key, zero), matrix_of(frame, V, batch, head, key, zero)
-        multiply(scores, block, flipped(k), rows, keys, key_size, np.bool_(False), scratch)
+        multiply(scores, block, flipped(k), rows, keys, key_size, np.bool_(False), scratch, zero)
         for row in range(rows):
             position, group = query + row // groups, row % groups
             mask = moved(matrix_of(frame, MASK, batch, head, position, group), zero, key)
@@ -144,7 +144,7 @@ def attend(frame: Any, dtype: str, lanes: int) -> None:
                     store(at + j * size, mul(load(at + j * size, dtype, lanes, count), factor), count)
             store(statistics, resize(top, 1))
             store(statistics + size, resize(total, 1))
-        multiply(values, scores, v, rows, value_size, keys, started, scratch)
+        multiply(values, scores, v, rows, value_size, keys, started, scratch, zero)
 
     for row in range(rows):
         at = values.address + row * values.row

@@ -145,8 +145,8 @@ def differentiate_block(frame: Any, batch: int, head: int, query: int, dtype: st
     scratch = slopes.address + rows * slopes.row
     gather_block(block, frame, Q, batch, head, query, queries, key_size)
     gather_block(out_grad, frame, OUT, batch, head, query, queries, value_size)
-    multiply(weights, block, flipped(k), rows, keys, key_size, assign, scratch)
-    multiply(slopes, out_grad, flipped(v), rows, keys, value_size, assign, scratch)
+    multiply(weights, block, flipped(k), rows, keys, key_size, assign, scratch, zero)
+    multiply(slopes, out_grad, flipped(v), rows, keys, value_size, assign, scratch, zero)
 
     # `weights` turns from scores into probabilities, and `slopes` from the gradient of those into that of the scores.
     hidden, ones = splat(-math.inf, dtype, lanes), splat(1, dtype, lanes)
@@ -175,9 +175,9 @@ def differentiate_block(frame: Any, batch: int, head: int, query: int, dtype: st
             elif mask_grad.address:
                 scatter(ramp(at, 0, lanes), slope, left, "add")
 
-    multiply(v_grad, flipped(weights), out_grad, keys, value_size, rows, accumulate, scratch)
-    multiply(k_grad, flipped(slopes), block, keys, key_size, rows, accumulate, scratch)
-    multiply(block, slopes, k, rows, key_size, keys, assign, scratch)
+    multiply(v_grad, flipped(weights), out_grad, keys, value_size, rows, accumulate, scratch, zero)
+    multiply(k_grad, flipped(slopes), block, keys, key_size, rows, accumulate, scratch, zero)
+    multiply(block, slopes, k, rows, key_size, keys, assign, scratch, zero)
     for row in range(rows):
         q_grad = matrix_of(frame, Q_GRAD, batch, head, query + row // groups, row % groups)
         store_divided(q_grad.address, block.address + row * block.row, key_size, ones, dtype, lanes)

@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from anyshape_kernels.cpu.gemm_blocks import (
     CACHE_LINE,
     COPY,
+    COPY_RIGHT,
     DOT_PRODUCTS,
+    DOT_ROWS,
     OUTER_PRODUCTS,
     PANEL_BYTES,
     PREFETCH_ROWS,
+    RAGGED_ROWS,
+    STREAMED_ROWS,
     Matrix,
     serve,
     submit,
 )
-from anyshape_kernels.cpu.jit import inner, kernel_source
+from anyshape_kernels.cpu.gemm_pairs import REFUSED, serve_pairs
+from anyshape_kernels.cpu.jit import inlined, inner, kernel_source
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES
+from anyshape_kernels.cpu.lanes.features import BFLOAT16_DOT
 from anyshape_kernels.dims import Dim, minimum
 from anyshape_kernels.dtypes import DType
 
@@ -26,19 +34,20 @@ BLOCK_ROWS = 48
 # Up to this depth the first-level cache holds a tile of a, whatever its strides.
 SHALLOW = 128
 
-# So few rows use each element of b too seldom to repay packing it.
+# So few rows repay no packing, not even into pairs, and so few columns take the place of the rows.
 FEW_ROWS = 16
-# Nor is b packed when it spans no more than this.
+# However many the rows, b is not packed when it spans no more than this.
 SMALL_BYTES = 32 << 10
 # A wide b that is read in place is swept this many rows at a time, while the next as many are prefetched.
 SWEEP_DEPTH = PREFETCH_ROWS
-DOT_DEPTH_BYTES = 16 << 10
+# The lesser depth keeps columns of b in the first-level cache when the rows take several passes over them.
+DOT_DEPTH_BYTES, REREAD_DEPTH_BYTES = 16 << 10, 3 << 10
 
 # Enough scratch for any sizes. A block may be a third deeper than its bound.
 ROW_PADDING = 2 * CACHE_LINE
 MOST_SCRATCH = max(
     BLOCK_DEPTH * (BLOCK_BYTES + BLOCK_ROWS * 8) * 4 // 3 + BLOCK_ROWS * ROW_PADDING,
-    FEW_ROWS * (DOT_DEPTH_BYTES * 4 // 3 + ROW_PADDING),
+    max(DOT_ROWS[0] * DOT_DEPTH_BYTES, STREAMED_ROWS * REREAD_DEPTH_BYTES) * 4 // 3 + STREAMED_ROWS * ROW_PADDING,
 )
 
 # A core moves about one byte in the time that it multiplies and adds this many.
@@ -48,6 +57,11 @@ MULTIPLIED_FOR_A_BYTE_MOVED = 16
 def blocks_source(dtype: DType) -> str:
     """The kernel whose address a Matrix of this dtype carries."""
     return kernel_source(serve, dtype)
+
+
+def pairs_source(left: DType, right: DType) -> str | None:
+    """The kernel that multiplies these dtypes in pairs, if there is one."""
+    return kernel_source(serve_pairs) if BFLOAT16_DOT and left == right == "bfloat16" else None
 
 
 def scratch_bytes(m: Dim, n: Dim, k: Dim, itemsize: int) -> Dim:
@@ -80,30 +94,35 @@ def copy(target: Matrix, source: Matrix, m: int, n: int) -> None:
 @inner
 def suits_dots(m: int, k_bytes: int, contiguous: bool) -> bool:
     """Each dot product ends by adding up its lanes, which only a k that is long beside m makes up for."""
-    return contiguous and m <= FEW_ROWS and 2 * k_bytes >= max(m, 2) * REGISTER_BYTES
+    return contiguous and m <= STREAMED_ROWS and 2 * k_bytes >= max(m, 2) * REGISTER_BYTES
 
 
 @inner
-def multiply(c: Matrix, a: Matrix, b: Matrix, m: int, n: int, k: int, accumulate: bool, scratch: int) -> None:
-    """c = a @ b, or c += a @ b, where c has contiguous rows and no size is 0."""
+def multiply(
+    c: Matrix, a: Matrix, b: Matrix, m: int, n: int, k: int, accumulate: bool, scratch: int, pairs: int
+) -> None:
+    """c = a @ b, or c += a @ b, where c has contiguous rows and no size is 0.
+
+    `pairs` is the address of the kernel that multiplies a and b in pairs, or 0.
+    """
     size = c.itemsize
     # With few columns it is a that should stream by in place, so take the transposed product.
-    if n < m and (
+    if n < min(m, FEW_ROWS + 1) and (
         suits_dots(n, k * size, a.column == a.itemsize) or (n == 1 and c.row == size and a.row == a.itemsize)
     ):
         c, a, b, m, n = flipped(c), flipped(b), flipped(a), n, m
 
-    dots = suits_dots(m, k * size, b.row == b.itemsize)
+    pairs = pairs if m > FEW_ROWS else 0
+    dots = not pairs and suits_dots(m, k * size, b.row == b.itemsize)
     small = k * abs(b.row) <= SMALL_BYTES
-    whole_registers = b.column == b.itemsize and n * size % REGISTER_BYTES == 0
-    packs_b = not (dots or (whole_registers and (m <= FEW_ROWS or (small and b.itemsize == size))))
+    readable = not pairs and b.column == b.itemsize and (RAGGED_ROWS or n * size % REGISTER_BYTES == 0)
+    packs_b = not (dots or (readable and (m <= STREAMED_ROWS or (small and b.itemsize == size))))
     packs_a = a.itemsize != size or (a.column != size and (dots or k > SHALLOW))
 
     in_eight_bytes = 2 if size == 4 else 1
     width = BLOCK_BYTES // 8 * in_eight_bytes if packs_b else n
-    height = BLOCK_ROWS if packs_a else m
     if dots:
-        depth = DOT_DEPTH_BYTES // 8 * in_eight_bytes
+        depth = (DOT_DEPTH_BYTES if m <= DOT_ROWS[0] else REREAD_DEPTH_BYTES) // 8 * in_eight_bytes
     else:
         depth = BLOCK_DEPTH if packs_b or small or n * size <= PANEL_BYTES else SWEEP_DEPTH
     operation = DOT_PRODUCTS if dots else OUTER_PRODUCTS
@@ -115,22 +134,36 @@ def multiply(c: Matrix, a: Matrix, b: Matrix, m: int, n: int, k: int, accumulate
         while p < k:
             # A short remainder joins the last block.
             deep = k - p if 3 * (k - p) <= 4 * depth else depth
-            right, free = moved(b, p, j), scratch
-            if packs_b:
-                panel = min(PANEL_BYTES, (columns * size + REGISTER_BYTES - 1) & -REGISTER_BYTES)
-                packed = Matrix(scratch, panel, deep * size, size, c.blocks)
-                copy(packed, right, deep, columns)
-                right = packed
-                free += deep * ((columns * size + PANEL_BYTES - 1) & -PANEL_BYTES)
             adding = 1 if accumulate or p > 0 else 0
-            i = 0
+            # The rows that are refused as pairs take a second turn, widened.
+            i, paired = 0, pairs
             while i < m:
-                rows, left = min(height, m - i), moved(a, i, p)
-                if packs_a:
-                    packed = rows_at(free, deep, c)
-                    copy(packed, left, rows, deep)
-                    left = packed
-                submit(right.blocks, (operation, rows, columns, deep, adding, moved(c, i, j), left, right))
-                i += rows
+                block = operation, m - i, columns, deep, adding, moved(c, i, j), moved(a, i, p), moved(b, p, j)
+                i, paired = i + multiply_block(block, packs_a, packs_b, scratch, paired), 0
             p += deep
         j += columns
+
+
+@inlined
+def multiply_block(request: Any, packs_a: bool, packs_b: bool, scratch: int, pairs: int) -> int:
+    """Submits a request, packing its operands on the way. Gives the rows done: all, unless pairs are refused."""
+    operation, m, n, k, adding, c, a, b = request
+    size, steps = c.itemsize, (k + 1) // 2 if pairs else k
+    if packs_b:
+        panel = min(PANEL_BYTES, (n * size + REGISTER_BYTES - 1) & -REGISTER_BYTES)
+        packed = Matrix(scratch, panel, steps * size, size, pairs or c.blocks)
+        if submit(pairs or b.blocks, (COPY_RIGHT if pairs else COPY, k, n, 0, 0, packed, b, b)) == REFUSED:
+            return 0
+        b = packed
+        scratch += steps * ((n * size + PANEL_BYTES - 1) & -PANEL_BYTES)
+    i = 0
+    while i < m:
+        rows, left = min(BLOCK_ROWS if packs_a else m, m - i), moved(a, i, 0)
+        if packs_a:
+            packed = rows_at(scratch, steps, c)
+            if submit(pairs or a.blocks, (COPY, rows, k, 0, 0, packed, left, left)) == REFUSED:
+                break
+            left = packed
+        submit(b.blocks, (operation, rows, n, steps, adding, moved(c, i, 0), left, b))
+        i += rows
+    return i

@@ -18,6 +18,7 @@ from numba.extending import intrinsic
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES, REGISTERS
 from anyshape_kernels.cpu.lanes.binding import Word
 from anyshape_kernels.cpu.lanes.casts import cast
+from anyshape_kernels.cpu.lanes.features import AVX512
 from anyshape_kernels.cpu.lanes.memory import CACHE_LINE, load, load_splat, load_strided, prefetch, store
 from anyshape_kernels.cpu.lanes.vector import (
     SCALAR,
@@ -33,7 +34,8 @@ from anyshape_kernels.cpu.lanes.vector import (
 )
 from anyshape_kernels.dtypes import ITEMSIZE, DType, widened
 
-COPY, OUTER_PRODUCTS, DOT_PRODUCTS = range(3)
+# Only the kernel for pairs tells a copy of the right operand from one of the left.
+COPY, COPY_RIGHT, OUTER_PRODUCTS, DOT_PRODUCTS = range(4)
 
 # Largest first. Those after it take what is left at an edge.
 TILE_ROWS = (6, 4, 3, 2, 1)
@@ -44,6 +46,15 @@ PANEL_BYTES = TILE_VECTORS[0] * REGISTER_BYTES
 
 PREFETCH_ROWS = 16
 PREFETCH_BYTES = 1024
+# Up to this many rows, b is read in place and once, so that the wait for memory overlaps the arithmetic.
+STREAMED_ROWS = 32
+# Whether a row of b may end within a register. Elsewhere a masked load is too slow for an inner loop.
+RAGGED_ROWS = AVX512
+
+# Reads a vector, given its address, dtype, lanes and count.
+Fetch = Callable[[Word, str, int, Word | None], Vec]
+# Gives the register of a copy that starts at (i, j) and lies along an axis. The flag promises that b fills it.
+Run = Callable[[Word, Word, int, Fetch, bool], Vec]
 
 
 class Matrix(NamedTuple):
@@ -87,60 +98,84 @@ class Blocks:
         self.c, self.a, self.b = (Strided(*words[start : start + 3]) for start in range(5, len(words), MATRIX_WORDS))
         self.zero, self.zeros = self.m.like(0), constant(0, self.wide, self.lanes)
 
+    def emitters(self) -> dict[int, Callable[[], None]]:
+        return {COPY: self.copy, OUTER_PRODUCTS: self.outer_products, DOT_PRODUCTS: self.dot_products}
+
     def dispatch(self) -> None:
-        emitters = {COPY: self.copy, OUTER_PRODUCTS: self.outer_products, DOT_PRODUCTS: self.dot_products}
-        for operation, emit in emitters.items():
+        for operation, emit in self.emitters().items():
             with builder().if_then(self.operation.eq(operation).value):
                 emit()
 
     def read(self, address: Word, count: Word | None = None) -> Vec:
         return cast(load(address, self.dtype, self.lanes, count), self.wide)
 
+    def multiply_add(self, x: Vec, y: Vec, total: Vec) -> Vec:
+        return fma(x, y, total)
+
     def copy(self) -> None:
-        """c = b, for m rows and n columns. Rows of c are in panels, and are padded to whole registers."""
+        """c = b, for m rows and n columns."""
+
+        def run(i: Word, j: Word, axis: int, fetch: Fetch, whole: bool) -> Vec:
+            count = None if whole else (self.n - j if axis else self.m - i)
+            return cast(fetch(self.b.at(i, j), self.dtype, self.lanes, count), self.wide)
+
+        self.arrange(run, self.size)
+
+    def arrange(self, run: Run, size: int, spans: tuple[int, int] = (1, 1)) -> None:
+        """Fills c, whose rows are in panels and are padded to whole registers.
+
+        An element of c stands for `spans` rows and columns of b, whose elements have `size` bytes.
+        """
         b, lanes = self.b, self.lanes
+        m, n = ((length + (span - 1)) // span for length, span in zip((self.m, self.n), spans))
 
-        def along_rows(i: Word, j: Word) -> Vec:
-            prefetch(b.at(i + PREFETCH_ROWS, j))
-            return self.read(b.at(i, j), self.n - j)
+        def prefetching(ahead: Word, address: Word, dtype: str, width: int, count: Word | None) -> Vec:
+            prefetch(address + ahead)
+            return load(address, dtype, width, count)
 
-        def one_by_one(i: Word, j: Word) -> Vec:
-            return cast(load_strided(b.at(i, j), b.column, self.dtype, lanes, self.n - j), self.wide)
+        def one_by_one(address: Word, dtype: str, width: int, count: Word | None) -> Vec:
+            return load_strided(address, b.column, dtype, width, count)
 
-        def fill(read: Callable[[Word, Word], Vec]) -> None:
-            def vector(i: Word, j: Word) -> None:
-                store(self.c.in_panel(i, j, self.wide_size), read(i, j))
+        def fill(fetch: Fetch, vectors: int, i: Word, start: Word) -> Word:
+            """Copies a row, several whole registers at a time or else any one, and gives the first column left."""
 
-            each(self.zero, self.m, 1, lambda i: each(self.zero, self.n, lanes, partial(vector, i)))
+            def some(j: Word) -> None:
+                place = self.c.in_panel(i, j, self.wide_size)
+                for v in range(vectors):
+                    store(place + v * REGISTER_BYTES, run(i, j + v * lanes, 1, fetch, vectors > 1))
+
+            return each(start, self.n // spans[1] - (vectors * lanes - 1) if vectors > 1 else n, vectors * lanes, some)
 
         def square(j: Word, i: Word) -> None:
             # Squares at an edge overlap their neighbour or repeat the last column, so that nothing past b is read.
-            i = at_most(i, self.m - lanes)
-            starts = [b.at(i, at_most(j + column, self.n - 1)) for column in range(lanes)]
-            for start in starts:
-                prefetch(start + b.column * lanes)
-            for row, v in enumerate(transposed([self.read(start) for start in starts])):
+            i, fetch = at_most(i, m - lanes), partial(prefetching, b.column * (lanes * spans[1]))
+            columns = [run(i, at_most(j + column, n - 1), 0, fetch, spans[0] == 1) for column in range(lanes)]
+            for row, v in enumerate(transposed(columns)):
                 store(self.c.in_panel(i + row, j, self.wide_size), v)
 
-        adjacent = b.column.eq(self.size) | self.n.eq(1)
-        transposes = ~adjacent & b.row.eq(self.size) & (self.m >= lanes)
+        adjacent = b.column.eq(size) | self.n.eq(1)
+        transposes = ~adjacent & b.row.eq(size) & (m >= lanes)
         with builder().if_then(adjacent.value):
-            fill(along_rows)
+            along = partial(fill, partial(prefetching, b.row * PREFETCH_ROWS))
+            each(self.zero, m, 1, lambda i: along(1, i, along(TILE_VECTORS[0], i, self.zero)))
         with builder().if_then(transposes.value):
-            each(self.zero, self.n, lanes, lambda j: each(self.zero, self.m, lanes, partial(square, j)))
+            each(self.zero, n, lanes, lambda j: each(self.zero, m, lanes, partial(square, j)))
         with builder().if_then((~adjacent & ~transposes).value):
-            fill(one_by_one)
+            each(self.zero, m, 1, lambda i: fill(one_by_one, 1, i, self.zero))
 
     def outer_products(self) -> None:
-        """c (+)= a @ b. Rows of b are in panels and are read in whole registers; those of c are contiguous."""
+        """c (+)= a @ b. Rows of b are in panels, and those of c are contiguous."""
 
-        def strip(rows: int, i: Word) -> None:
-            j = self.zero
+        def strip(j: Word, end: Word, rows: int, i: Word) -> None:
             for vectors in TILE_VECTORS:
-                stop = self.n - (vectors - 1) * self.lanes
+                stop = end - (vectors - 1) * self.lanes
                 j = each(j, stop, vectors * self.lanes, partial(self._outer_tile, rows, vectors, i))
 
-        self._by_rows(TILE_ROWS, strip)
+        # Only the first rows to meet a panel fetch it from memory, so few rows finish each panel before the next.
+        width = select(self.m <= STREAMED_ROWS, PANEL_BYTES // self.wide_size, self.n)
+        each(
+            self.zero, self.n, width, lambda j: self._by_rows(TILE_ROWS, partial(strip, j, at_most(j + width, self.n)))
+        )
 
     def _outer_tile(self, rows: int, vectors: int, i: Word, j: Word) -> None:
         lanes = self.lanes
@@ -156,11 +191,11 @@ class Blocks:
         def step(left: Word, along: Word, b: Word, *totals: Vec) -> list[Vec]:
             for offset in range(0, vectors * lanes * self.size, CACHE_LINE):
                 prefetch(b + self.b.row * PREFETCH_ROWS + offset)
-            of_b = [self.read(b + v * lanes * self.size) for v in range(vectors)]
+            of_b = [self.read(b + v * lanes * self.size, counts[v] if RAGGED_ROWS else None) for v in range(vectors)]
             sums: list[Vec] = []
             for row, start in enumerate(starts):
                 x = load_splat(start + along, self.wide, lanes)
-                sums += [fma(x, y, totals[row * vectors + v]) for v, y in enumerate(of_b)]
+                sums += [self.multiply_add(x, y, totals[row * vectors + v]) for v, y in enumerate(of_b)]
             return [left - 1, along + self.a.column, b + self.b.row, *sums]
 
         state = self.k, self.zero, self.b.in_panel(self.zero, j, self.size)
@@ -169,12 +204,15 @@ class Blocks:
 
     def dot_products(self) -> None:
         """c (+)= a @ b, where a and b are both contiguous along k, which fills a register at least."""
-        distance = self.k.like(PREFETCH_BYTES // self.size)
+        # Rows that take several passes over a column fetch the next one meanwhile, each pass its share.
+        distance = select(self.m > DOT_ROWS[0], self.k, 0) + PREFETCH_BYTES // self.size
+        share = self.m.like(1 << 16) // self.m
         whole_columns = distance // self.k
         further = distance - whole_columns * self.k
 
-        def ahead(p: Word) -> Word:
-            """The bytes from the start of a column to the element that is read `distance` after its element p."""
+        def ahead(products: Word) -> Word:
+            """The bytes from the start of a column to what is prefetched once it has given so many products."""
+            p = products * share >> 16
             wrapped = select(p + further < self.k, 0, self.b.column - self.k * self.size)
             return self.b.column * whole_columns + (p + further) * self.size + wrapped
 
@@ -198,7 +236,7 @@ class Blocks:
             return [fma(x, y, totals[at * rows + row]) for at, y in enumerate(of_b) for row, x in enumerate(of_a)]
 
         def cache_line(p: Word, *totals: Vec) -> list[Vec]:
-            later = ahead(p)
+            later = ahead(i * self.k + p * rows)
             for j in columns:
                 prefetch(self.b.at(0, j) + later)
             sums = list(totals)
@@ -232,29 +270,35 @@ class Blocks:
                     store(place, total, count)
 
 
-@intrinsic(prefer_literal=True)
-def serve(_context: Any, request: Any, dtype: Any) -> Any:
+def serving(blocks: Callable[[Word], Blocks], *parameters: Any) -> Any:
+    """The signature and the code of an intrinsic whose first parameter is a request."""
+
     def generate(context: Any, into: ir.IRBuilder, _signature: Any, args: Any) -> Any:
         with emitting(into):
-            Blocks(Vec(into.ptrtoint(args[0], ir.IntType(64)), "int64"), dtype.literal_value).dispatch()
+            blocks(Vec(into.ptrtoint(args[0], ir.IntType(64)), "int64")).dispatch()
         return context.get_dummy_value()
 
-    return types.none(request, dtype), generate
+    return types.none(*parameters), generate
+
+
+@intrinsic(prefer_literal=True)
+def serve(_context: Any, request: Any, dtype: Any) -> Any:
+    return serving(lambda words: Blocks(words, dtype.literal_value), request, dtype)
 
 
 @intrinsic
 def submit(_context: Any, blocks: Any, request: Any) -> Any:
-    """Calls the kernel at `blocks` on a tuple of int64 and Matrix, which lies in memory as plain words."""
+    """Calls the kernel at `blocks` on a tuple of int64 and Matrix, as plain words, and gives the first word back."""
 
     def generate(context: Any, into: ir.IRBuilder, _signature: Any, args: Any) -> Any:
         words = cgutils.alloca_once_value(into, args[1])
         into.call(into.inttoptr(args[0], ir.FunctionType(ir.VoidType(), [words.type]).as_pointer()), [words])
-        return context.get_dummy_value()
+        return into.extract_value(into.load(words), 0)
 
-    return types.none(types.int64, request), generate
+    return types.int64(types.int64, request), generate
 
 
-def each(start: Word, stop: Word, step: int, visit: Callable[[Word], object]) -> Word:
+def each(start: Word, stop: Word, step: Word | int, visit: Callable[[Word], object]) -> Word:
     """Emits a loop over `range(start, stop, step)`, and gives the first value that was not visited."""
 
     def advance(i: Word) -> list[Word]:

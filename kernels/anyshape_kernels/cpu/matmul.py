@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anyshape_kernels.compiler.loops import Buffer, Routine, View
+from anyshape_kernels.compiler.loops import Access, Buffer, Routine, View
 from anyshape_kernels.compiler.strides import contiguous
 from anyshape_kernels.cpu.gemm import (
     BLOCK_BYTES,
@@ -14,9 +14,10 @@ from anyshape_kernels.cpu.gemm import (
     MULTIPLIED_FOR_A_BYTE_MOVED,
     blocks_source,
     multiply,
+    pairs_source,
     scratch_bytes,
 )
-from anyshape_kernels.cpu.gemm_blocks import PANEL_BYTES, TILE_ROWS, Matrix
+from anyshape_kernels.cpu.gemm_blocks import PANEL_BYTES, STREAMED_ROWS, TILE_ROWS, Matrix
 from anyshape_kernels.cpu.gemm_parts import sum_source, summing
 from anyshape_kernels.cpu.jit import inner, kernel_source
 from anyshape_kernels.cpu.step import COLUMNS, OPERAND_WORDS, OPERANDS, ROWS, SCRATCH, Operand, Step
@@ -26,10 +27,12 @@ from anyshape_kernels.runtime import machine
 
 # Tiles never follow from the number of threads, so that no result depends on it.
 ENOUGH_TILES = 16
+# Pairs halve the arithmetic, so the packing that each tile repeats weighs more.
+ENOUGH_PAIRED_TILES = min(ENOUGH_TILES, 4 * machine.cores())
 # Every tile packs its columns of b anew, so tall ones waste less.
 TALLEST_TILE, SHORTEST_TILE = 1026, 126
 # With few rows a tile is a run of b to stream, and each run starts by waiting for memory. So there is one for each of
-# the machine's cores, however many of them are used.
+# the machine's cores, however many of them are used, or as many for each as keep them narrow enough.
 ENOUGH_RUNS = machine.cores()
 WIDEST_RUN, DOT_RUN_MULTIPLE = 1024, 16
 
@@ -37,8 +40,13 @@ WIDEST_RUN, DOT_RUN_MULTIPLE = 1024, 16
 SHORTEST_PART = 8192
 MOST_PARTIALS = 1 << 20
 
-A, B, C, DEPTH_LEFT, PARAMS = range(OPERANDS, OPERANDS + 5 * OPERAND_WORDS, OPERAND_WORDS)
-PART_DEPTH, A_STRIDE, B_STRIDE, A_SIZE, B_SIZE, C_SIZE, A_BLOCKS, B_BLOCKS, C_BLOCKS = range(PARAMS, PARAMS + 9)
+# A tile takes as many small matrices of a batch as make up this many multiply-adds.
+GROUP_WORK = 1 << 14
+
+A, B, C, DEPTH_LEFT, MATRICES_LEFT, PARAMS = range(OPERANDS, OPERANDS + 6 * OPERAND_WORDS, OPERAND_WORDS)
+PART_DEPTH, A_STRIDE, B_STRIDE, A_SIZE, B_SIZE, C_SIZE, GROUP, A_NEXT, B_NEXT, C_NEXT = range(PARAMS, PARAMS + 10)
+# The last helper is the kernel for pairs, where there is one.
+PAIRED, A_BLOCKS, B_BLOCKS, C_BLOCKS, _, PAIRS = range(C_NEXT + 1, C_NEXT + 7)
 
 
 def schedule(routine: Routine) -> list[Step]:
@@ -55,43 +63,64 @@ def schedule(routine: Routine) -> list[Step]:
 
 def multiplying(a: View, b: View, c: View, parts: Dim, part_depth: Dim) -> Step:
     """The results of the parts of k follow one another from the start of c."""
-    *batch, m, n = c.shape
-    k, outputs = a.shape[-1], product(c.shape)
-    *a_batch, a_row, a_column = a.access.strides
-    *b_batch, b_row, b_column = b.access.strides
+    a, b, c = map(batched, (a, b, c))
+    *outer, count, m, n = c.shape
+    k, outputs, matrices = a.shape[-1], product(c.shape), product(c.shape[:-2])
+    *a_outer, a_next, a_row, a_column = a.access.strides
+    *b_outer, b_next, b_row, b_column = b.access.strides
+    *c_outer, c_next, _, _ = c.access.strides
     dtypes = [view.buffer.dtype for view in (a, b, c)]
-    a_size, b_size, size = (ITEMSIZE[dtype] for dtype in dtypes)
+    sizes = a_size, b_size, size = [ITEMSIZE[dtype] for dtype in dtypes]
+    group = 1 if count == 1 else maximum(1, GROUP_WORK // (m * n * k))
+    still = [0] * len(outer)
     operands = (
-        Operand(a.buffer, a.access.offset, (*a_batch, a_column * part_depth, a_row, 0)),
-        Operand(b.buffer, b.access.offset, (*b_batch, b_row * part_depth, 0, b_column)),
-        Operand(c.buffer, c.access.offset, (*c.access.strides[:-2], outputs, n, 1)),
-        Operand(None, k, (*[0] * len(batch), -part_depth, 0, 0)),
+        Operand(a.buffer, a.access.offset, (*a_outer, a_next * group, a_column * part_depth, a_row, 0)),
+        Operand(b.buffer, b.access.offset, (*b_outer, b_next * group, b_row * part_depth, 0, b_column)),
+        Operand(c.buffer, c.access.offset, (*c_outer, c_next * group, outputs, n, 1)),
+        Operand(None, k, (*still, 0, -part_depth, 0, 0)),
+        Operand(None, count, (*still, -group, 0, 0, 0)),
     )
+    nexts = a_next * a_size, b_next * b_size, c_next * size
+    pairs = pairs_source(*dtypes[:2])
     # An upper bound serves as well as the number of parts, and is a far shorter expression.
-    matrices = product(batch) * (1 if parts == 1 else k // SHORTEST_PART)
-    moved = product(batch) * k * (m * a_size + n * b_size) + outputs * size
+    products = matrices * (1 if parts == 1 else k // SHORTEST_PART)
+    if m <= (FEW_ROWS if pairs else STREAMED_ROWS):
+        tile = m, run_length(products * n, DOT_RUN_MULTIPLE if b_row == 1 else PANEL_BYTES // size)
+    elif n == 1 and a_row == 1:
+        tile = run_length(products * m, PANEL_BYTES // size), n
+    else:
+        tile = tile_shape(products, m, n, size, ENOUGH_PAIRED_TILES if pairs else ENOUGH_TILES)
+    moved = matrices * k * (m * a_size + n * b_size) + outputs * size
     return Step(
         kernel_source(multiply_tile),
-        (*batch, parts, m, n),
-        tile_shape(matrices, m, n, size, along_k=b_row == 1),
+        (*outer, ceil_div(count, group), parts, m, n),
+        tile,
         operands,
-        (part_depth, a_column * a_size, b_row * b_size, a_size, b_size, size),
+        (part_depth, a_column * a_size, b_row * b_size, *sizes, group, *nexts, int(bool(pairs))),
         cost=moved + outputs * k * size // MULTIPLIED_FOR_A_BYTE_MOVED,
         scratch=scratch_bytes(m, n, k, size),
         # The sum is listed so that it is compiled now, and not when a longer k first needs it.
-        helpers=(*map(blocks_source, dtypes), sum_source(c.buffer.dtype)),
+        helpers=(*map(blocks_source, dtypes), sum_source(c.buffer.dtype), *filter(None, [pairs])),
     )
 
 
-def tile_shape(matrices: Dim, m: Dim, n: Dim, itemsize: int, along_k: bool) -> tuple[Dim, Dim]:
+def batched(x: View) -> View:
+    """With at least one batch axis."""
+    offset, strides = x.access
+    return x if len(x.shape) > 2 else View(x.buffer, (1, *x.shape), Access(offset, (0, *strides)))
+
+
+def run_length(total: Dim, multiple: int) -> Dim:
+    runs = rounded_up(ceil_div(total, WIDEST_RUN), ENOUGH_RUNS)
+    return rounded_up(ceil_div(total, runs), multiple)
+
+
+def tile_shape(matrices: Dim, m: Dim, n: Dim, itemsize: int, enough: int) -> tuple[Dim, Dim]:
     """Neither side is derived from the other, which keeps them short as symbolic expressions."""
     panel = PANEL_BYTES // itemsize
-    if m <= FEW_ROWS:
-        run = ceil_div(matrices * n, ENOUGH_RUNS)
-        return m, minimum(WIDEST_RUN, rounded_up(run, DOT_RUN_MULTIPLE if along_k else panel))
     panels, fewest_down = matrices * ceil_div(n, panel), ceil_div(m, TALLEST_TILE)
-    across = minimum(BLOCK_BYTES // PANEL_BYTES, maximum(1, panels * fewest_down // ENOUGH_TILES))
-    down = maximum(fewest_down, minimum(m // SHORTEST_TILE, ceil_div(ENOUGH_TILES, panels)))
+    across = minimum(BLOCK_BYTES // PANEL_BYTES, maximum(1, panels * fewest_down // enough))
+    down = maximum(fewest_down, minimum(m // SHORTEST_TILE, ceil_div(enough, panels)))
     return ((m - 1) // (down * TILE_ROWS[0]) + 1) * TILE_ROWS[0], across * panel
 
 
@@ -101,8 +130,9 @@ def rounded_up(size: Dim, multiple: int) -> Dim:
 
 @inner
 def multiply_tile(frame: Any) -> None:
-    a = Matrix(frame[A], frame[A + 1], frame[A_STRIDE], frame[A_SIZE], frame[A_BLOCKS])
-    b = Matrix(frame[B], frame[B_STRIDE], frame[B + 2], frame[B_SIZE], frame[B_BLOCKS])
-    c = Matrix(frame[C], frame[C + 1], frame[C + 2], frame[C_SIZE], frame[C_BLOCKS])
-    depth = min(frame[DEPTH_LEFT], frame[PART_DEPTH])
-    multiply(c, a, b, frame[ROWS], frame[COLUMNS], depth, np.bool_(False), frame[SCRATCH])
+    depth, pairs = min(frame[DEPTH_LEFT], frame[PART_DEPTH]), frame[PAIRS] if frame[PAIRED] else 0
+    for i in range(min(frame[MATRICES_LEFT], frame[GROUP])):
+        a = Matrix(frame[A] + i * frame[A_NEXT], frame[A + 1], frame[A_STRIDE], frame[A_SIZE], frame[A_BLOCKS])
+        b = Matrix(frame[B] + i * frame[B_NEXT], frame[B_STRIDE], frame[B + 2], frame[B_SIZE], frame[B_BLOCKS])
+        c = Matrix(frame[C] + i * frame[C_NEXT], frame[C + 1], frame[C + 2], frame[C_SIZE], frame[C_BLOCKS])
+        multiply(c, a, b, frame[ROWS], frame[COLUMNS], depth, np.bool_(False), frame[SCRATCH], pairs)
