@@ -44,6 +44,7 @@ def assert_sorts(engine, x, axis=-1):
 def test_every_dtype(engine, dtype):
     assert_sorts(engine, data(dtype, (40, 7)))
     assert_sorts(engine, data(dtype, (3, 1000)))
+    assert_sorts(engine, data(dtype, (sort.PART + 3, 2)), 0)
 
 
 @each_width
@@ -58,9 +59,19 @@ def test_long_rows(engine, dtype, shape):
     assert_sorts(engine, data(dtype, shape))
 
 
+@pytest.mark.parametrize("bits", [0, 1, 11, 12, 22, 23, 33, 34, 44, 45, 55, 56, 63])
+def test_long_rows_of_every_range(engine, bits):
+    """The range sets the number of passes, for each row by itself."""
+    rng, length = np.random.default_rng(bits), 2 * sort.PART + 1
+    x = rng.choice(rng.integers(0, 2**bits, length // 2), (3, length)) - 2**bits // 3
+    x[1, -1], x[2] = -(2**63), x[2] % 5
+    assert_sorts(engine, x)
+
+
 @each_width
 @pytest.mark.parametrize(
-    ("length", "k"), [(5, 2), (100, 1), (5000, 3), (5000, 100), (5000, 4999), (100_000, 33), (100_000, 40_000)]
+    ("length", "k"),
+    [(5, 2), (100, 1), (5000, 3), (5000, 100), (5000, 4999), (100_000, 33), (100_000, 40_000), (100_000, 99_999)],
 )
 def test_top_k(engine, dtype, length, k):
     rng = np.random.default_rng(1)

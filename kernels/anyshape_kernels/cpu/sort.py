@@ -1,7 +1,8 @@
 """argsort, as a merge sort of blocks (see sort_blocks.py) that drops what cannot be among the first k.
 
 A tile sorts whole rows in its scratch. Where rows are too few or too long for that, it sorts a part of a row, and
-later steps merge the parts in pairs, each tile making its own stretch of the result.
+later steps merge the parts in pairs, each tile making its own stretch of the result. If all of such a row is wanted,
+it goes to the radix sort instead (see sort_radix.py).
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from typing import Any
 
 from anyshape_kernels.compiler.loops import Buffer, Routine, View
 from anyshape_kernels.compiler.strides import contiguous, reshaped
-from anyshape_kernels.cpu.jit import inner
+from anyshape_kernels.cpu.jit import inner, kernel_source
 from anyshape_kernels.cpu.sort_blocks import (
     BLOCK_WORDS,
     FEW,
@@ -23,6 +24,7 @@ from anyshape_kernels.cpu.sort_blocks import (
     sort_block,
     sort_few,
 )
+from anyshape_kernels.cpu.sort_radix import LONGEST_ROW, radix_source, radix_steps
 from anyshape_kernels.cpu.step import (
     COLUMNS,
     FIRST_COLUMN,
@@ -49,23 +51,9 @@ PACKED_INDICES = 2**32 - 1
 SPARE_ROOM = 2 * BLOCK_WORDS
 
 SOURCE, TARGET, PARAMS = (OPERANDS + operand * OPERAND_WORDS for operand in range(3))
-# SPAN is the number of elements behind each run that a step merges, or 0 in the step that reads the elements.
-SPAN, K, TARGET_PLANE = range(PARAMS, PARAMS + 3)
-FLIP, CAPACITY = range(PARAMS + 3, PARAMS + 5)
-SOURCE_PLANE, LENGTH = range(PARAMS + 3, PARAMS + 5)
-
-KERNEL = """\
-from anyshape_kernels.cpu.jit import kernel
-from anyshape_kernels.cpu.sort import SPAN, merge_parts, sort_rows
-
-
-@kernel
-def kernel(frame):
-    if frame[SPAN]:
-        merge_parts(frame, {words})
-    else:
-        sort_rows(frame, "{dtype}", {words})
-"""
+K, TARGET_PLANE, FLIP, CAPACITY = range(PARAMS, PARAMS + 4)
+# A merge has these after the first two. SPAN is the number of elements behind each run that it reads.
+SOURCE_PLANE, LENGTH, SPAN = range(PARAMS + 2, PARAMS + 5)
 
 
 def schedule(routine: Routine) -> list[Step]:
@@ -73,8 +61,13 @@ def schedule(routine: Routine) -> list[Step]:
     *batch, length = x.shape
     k, rows, itemsize = out.shape[-1], product(batch), ITEMSIZE[x.buffer.dtype]
     words = 1 if itemsize <= 4 and length <= PACKED_INDICES else 2
-    source = KERNEL.format(dtype=x.buffer.dtype, words=words)
+    flip = -int(routine.params["descending"])
+    # All are listed as helpers, so that they are compiled now and not when another size first needs one.
+    sorting, merging = kernel_source(sort_rows, x.buffer.dtype, words), kernel_source(merge_parts, words)
+    kernels = sorting, merging, radix_source(x.buffer.dtype)
     in_parts = length > PART and (rows < ENOUGH_ROWS or length > LONGEST_WHOLE_ROW)
+    if in_parts and k >= length and length <= LONGEST_ROW:
+        return radix_steps(x, out.buffer, flip, kernels)
 
     def runs_of(span: Dim) -> tuple[View, Dim]:
         """Where the sorted runs of `span` elements each go, and the distance between their planes."""
@@ -89,21 +82,22 @@ def schedule(routine: Routine) -> list[Step]:
     capacity = minimum(span, 2 * k + SPARE_ROOM)
     steps = [
         Step(
-            source,
+            sorting,
             shape=x.shape,
             tile=(maximum(1, TILE_ELEMENTS // span), span),
             operands=(Operand(x.buffer, *x.access), Operand(runs.buffer, 0, (*runs.access.strides[:-2], 0))),
-            params=(0, k, plane, -int(routine.params["descending"]), capacity),
+            params=(k, plane, flip, capacity),
             cost=rows * (length * itemsize + ceil_div(length, span) * (capacity + FEW) * words * 64),
             scratch=2 * words * 8 * (ceil_div(capacity, BLOCK_WORDS) + 1) * BLOCK_WORDS,
+            helpers=kernels,
         )
     ]
     while span < length:
         merged, merged_plane = runs_of(2 * span)
         pairs = Operand(runs.buffer, 0, (*runs.access.strides[:-2], 2 * runs.shape[-1], 0))
         operands = pairs, Operand(merged.buffer, *merged.access)
-        params = span, k, merged_plane, plane, length
-        steps.append(Step(source, merged.shape, (1, PART), operands, params, product(merged.shape) * words * 16))
+        params = k, merged_plane, plane, length, span
+        steps.append(Step(merging, merged.shape, (1, PART), operands, params, product(merged.shape) * words * 16))
         runs, plane, span = merged, merged_plane, 2 * span
     return steps
 

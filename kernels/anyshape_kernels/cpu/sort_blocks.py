@@ -26,7 +26,7 @@ _INFINITY = {"float16": 0x7C00, "bfloat16": 0x7F80, "float32": 0xFF << 23, "floa
 Entries = list[Vec]
 
 
-def _keys(source: Word, stride: Word, count: Word, flip: Word, dtype: str, n: int) -> Vec:
+def keys_at(source: Word, stride: Word, count: Word, flip: Word, dtype: str, n: int) -> Vec:
     """Signed integers in the order wanted, with every NaN the largest and both zeros equal. `flip` is 0 or -1."""
     x = _elements(source, stride, count, dtype, n)
     if dtype in _INFINITY:
@@ -113,19 +113,19 @@ def enter(
     target: Word, plane: Word, source: Word, stride: Word, index: Word, count: Word, flip: Word, dtype: str, words: int
 ) -> None:
     """Writes a block of entries for the elements at `source`, the first of which has `index`."""
-    _write(target, plane, _entries(_keys(source, stride, count, flip, dtype, BLOCK_WORDS // words), index, words))
+    _write(target, plane, _entries(keys_at(source, stride, count, flip, dtype, BLOCK_WORDS // words), index, words))
 
 
 @expose
 def enter_one(target: Word, plane: Word, source: Word, index: Word, flip: Word, dtype: str, words: int) -> None:
     one = index.like(1)
-    _write(target, plane, _entries(_keys(source, one, one, flip, dtype, 1), index, words))
+    _write(target, plane, _entries(keys_at(source, one, one, flip, dtype, 1), index, words))
 
 
 @expose
 def contenders(bar: Word, source: Word, stride: Word, count: Word, flip: Word, dtype: str, words: int) -> Vec:
     """A bit for each of a block of elements whose key is less than that of the entry whose first word is `bar`."""
-    keys = _keys(source, stride, count, flip, dtype, BLOCK_WORDS // words)
+    keys = keys_at(source, stride, count, flip, dtype, BLOCK_WORDS // words)
     ahead = keys < (bar >> 32 if words == 1 else bar).to(keys.dtype).broadcast(keys.n)
     return ahead.bitmask() & (count.like(1) << at_most(count, keys.n)) - 1
 
@@ -136,7 +136,7 @@ def sort_few(
 ) -> None:
     """Goes from up to `FEW` elements straight to their first `wanted` indices."""
     zero = count.like(0)
-    entries = _entries(_keys(source, stride, count, flip, dtype, FEW), zero, words)
+    entries = _entries(keys_at(source, stride, count, flip, dtype, FEW), zero, words)
     _write(target, zero, _sorted(_padded(entries, count)), wanted)
 
 
