@@ -116,7 +116,6 @@ def test_strided_operands(engine, steps, dtype):
     ("left", "right"),
     [
         ((300, 16, 16), (300, 16, 16)),
-        ((2, 1300, 3, 3), (1, 1300, 3, 2)),
         ((3, 1, 5, 70), (1, 4, 70, 33)),
         ((20, 40), (2, 3, 40, 130)),
         ((2, 3, 20000), (2, 20000, 2)),
@@ -126,6 +125,16 @@ def test_strided_operands(engine, steps, dtype):
 def test_batches(engine, left, right):
     x, y = normal(*left), normal(*right, seed=1)
     assert_product(run(engine, product(), x=x, y=y)["out"], x, y)
+
+
+@pytest.mark.parametrize(
+    "dtypes", [("float64", "float64"), ("int32", "int32"), ("float32", "bfloat16"), ("float16", "float16")], ids=str
+)
+def test_batches_of_tiny_matrices(engine, dtypes):
+    for flags, (m, n, k) in itertools.product(FLAGS, [(3, 2, 5), (4, 4, 4), (1, 1, 64), (10, 13, 1)]):
+        x, y = operand((2, 300, m, k), dtypes[0]), operand((1, 300, k, n), dtypes[1])
+        program = (widened_product if y.itemsize == 2 else product)(*flags)
+        assert_product(run(engine, program, x=stored(x, flags[0]), y=stored(y, flags[1]))["out"], x, y)
 
 
 @pytest.mark.parametrize("transpose_y", [False, True])

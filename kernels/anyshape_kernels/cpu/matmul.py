@@ -1,4 +1,4 @@
-"""Cuts a matmul into tiles for the threads. One kernel serves every size, layout and dtype."""
+"""Cuts a matmul into tiles for the threads. One kernel serves every layout and dtype, and all but tiny sizes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anyshape_kernels.compiler.loops import Access, Buffer, Routine, View
+from anyshape_kernels.compiler.loops import Buffer, Routine, View
 from anyshape_kernels.compiler.strides import contiguous
 from anyshape_kernels.cpu.gemm import (
     BLOCK_BYTES,
@@ -19,6 +19,7 @@ from anyshape_kernels.cpu.gemm import (
 )
 from anyshape_kernels.cpu.gemm_blocks import PANEL_BYTES, STREAMED_ROWS, TILE_ROWS, Matrix
 from anyshape_kernels.cpu.gemm_parts import sum_source, summing
+from anyshape_kernels.cpu.gemm_tiny import TINY, tiny_source, tiny_step
 from anyshape_kernels.cpu.jit import inner, kernel_source
 from anyshape_kernels.cpu.step import COLUMNS, OPERAND_WORDS, OPERANDS, ROWS, SCRATCH, Operand, Step
 from anyshape_kernels.dims import Dim, ceil_div, maximum, minimum, product
@@ -40,18 +41,16 @@ WIDEST_RUN, DOT_RUN_MULTIPLE = 1024, 16
 SHORTEST_PART = 8192
 MOST_PARTIALS = 1 << 20
 
-# A tile takes as many small matrices of a batch as make up this many multiply-adds.
-GROUP_WORK = 1 << 14
-
-A, B, C, DEPTH_LEFT, MATRICES_LEFT, PARAMS = range(OPERANDS, OPERANDS + 6 * OPERAND_WORDS, OPERAND_WORDS)
-PART_DEPTH, A_STRIDE, B_STRIDE, A_SIZE, B_SIZE, C_SIZE, GROUP, A_NEXT, B_NEXT, C_NEXT = range(PARAMS, PARAMS + 10)
-# The last helper is the kernel for pairs, where there is one.
-PAIRED, A_BLOCKS, B_BLOCKS, C_BLOCKS, _, PAIRS = range(C_NEXT + 1, C_NEXT + 7)
+A, B, C, DEPTH_LEFT, PARAMS = range(OPERANDS, OPERANDS + 5 * OPERAND_WORDS, OPERAND_WORDS)
+PART_DEPTH, A_STRIDE, B_STRIDE, A_SIZE, B_SIZE, C_SIZE, PAIRED = range(PARAMS, PARAMS + 7)
+A_BLOCKS, B_BLOCKS, C_BLOCKS, PAIRS = range(PAIRED + 1, PAIRED + 5)
 
 
 def schedule(routine: Routine) -> list[Step]:
     (a, b), (c,) = routine.operands, routine.results
     depth, outputs = a.shape[-1], product(c.shape)
+    if len(c.shape) > 2 and product(c.shape[-2:]) * depth <= TINY:
+        return [tiny_step(a, b, c, kernels(a, b, c))]
     if not (depth >= 2 * SHORTEST_PART and 2 * outputs <= MOST_PARTIALS):
         return [multiplying(a, b, c, 1, depth)]
     part_depth = rounded_up(maximum(SHORTEST_PART, ceil_div(depth, MOST_PARTIALS // outputs)), 64)
@@ -61,53 +60,47 @@ def schedule(routine: Routine) -> list[Step]:
     return [multiplying(a, b, first_part, parts, part_depth), summing(c, partials, parts)]
 
 
+def kernels(a: View, b: View, c: View) -> tuple[str, ...]:
+    """Those that a tile calls, and then any that another size would need, so that it has nothing to compile."""
+    blocks = [blocks_source(x.buffer.dtype) for x in (a, b, c)]
+    pairs = pairs_source(a.buffer.dtype, b.buffer.dtype)
+    tiny = tiny_source(a, b, c) if len(c.shape) > 2 else None
+    return *blocks, *filter(None, (pairs, tiny)), sum_source(c.buffer.dtype), kernel_source(multiply_tile)
+
+
 def multiplying(a: View, b: View, c: View, parts: Dim, part_depth: Dim) -> Step:
     """The results of the parts of k follow one another from the start of c."""
-    a, b, c = map(batched, (a, b, c))
-    *outer, count, m, n = c.shape
-    k, outputs, matrices = a.shape[-1], product(c.shape), product(c.shape[:-2])
-    *a_outer, a_next, a_row, a_column = a.access.strides
-    *b_outer, b_next, b_row, b_column = b.access.strides
-    *c_outer, c_next, _, _ = c.access.strides
-    dtypes = [view.buffer.dtype for view in (a, b, c)]
-    sizes = a_size, b_size, size = [ITEMSIZE[dtype] for dtype in dtypes]
-    group = 1 if count == 1 else maximum(1, GROUP_WORK // (m * n * k))
-    still = [0] * len(outer)
+    *batch, m, n = c.shape
+    k, outputs = a.shape[-1], product(c.shape)
+    *a_batch, a_row, a_column = a.access.strides
+    *b_batch, b_row, b_column = b.access.strides
+    a_size, b_size, size = (ITEMSIZE[view.buffer.dtype] for view in (a, b, c))
     operands = (
-        Operand(a.buffer, a.access.offset, (*a_outer, a_next * group, a_column * part_depth, a_row, 0)),
-        Operand(b.buffer, b.access.offset, (*b_outer, b_next * group, b_row * part_depth, 0, b_column)),
-        Operand(c.buffer, c.access.offset, (*c_outer, c_next * group, outputs, n, 1)),
-        Operand(None, k, (*still, 0, -part_depth, 0, 0)),
-        Operand(None, count, (*still, -group, 0, 0, 0)),
+        Operand(a.buffer, a.access.offset, (*a_batch, a_column * part_depth, a_row, 0)),
+        Operand(b.buffer, b.access.offset, (*b_batch, b_row * part_depth, 0, b_column)),
+        Operand(c.buffer, c.access.offset, (*c.access.strides[:-2], outputs, n, 1)),
+        Operand(None, k, (*[0] * len(batch), -part_depth, 0, 0)),
     )
-    nexts = a_next * a_size, b_next * b_size, c_next * size
-    pairs = pairs_source(*dtypes[:2])
+    paired = pairs_source(a.buffer.dtype, b.buffer.dtype) is not None
     # An upper bound serves as well as the number of parts, and is a far shorter expression.
-    products = matrices * (1 if parts == 1 else k // SHORTEST_PART)
-    if m <= (FEW_ROWS if pairs else STREAMED_ROWS):
-        tile = m, run_length(products * n, DOT_RUN_MULTIPLE if b_row == 1 else PANEL_BYTES // size)
+    matrices = product(batch) * (1 if parts == 1 else k // SHORTEST_PART)
+    if m <= (FEW_ROWS if paired else STREAMED_ROWS):
+        tile = m, run_length(matrices * n, DOT_RUN_MULTIPLE if b_row == 1 else PANEL_BYTES // size)
     elif n == 1 and a_row == 1:
-        tile = run_length(products * m, PANEL_BYTES // size), n
+        tile = run_length(matrices * m, PANEL_BYTES // size), n
     else:
-        tile = tile_shape(products, m, n, size, ENOUGH_PAIRED_TILES if pairs else ENOUGH_TILES)
-    moved = matrices * k * (m * a_size + n * b_size) + outputs * size
+        tile = tile_shape(matrices, m, n, size, ENOUGH_PAIRED_TILES if paired else ENOUGH_TILES)
+    moved = product(batch) * k * (m * a_size + n * b_size) + outputs * size
     return Step(
         kernel_source(multiply_tile),
-        (*outer, ceil_div(count, group), parts, m, n),
+        (*batch, parts, m, n),
         tile,
         operands,
-        (part_depth, a_column * a_size, b_row * b_size, *sizes, group, *nexts, int(bool(pairs))),
+        (part_depth, a_column * a_size, b_row * b_size, a_size, b_size, size, int(paired)),
         cost=moved + outputs * k * size // MULTIPLIED_FOR_A_BYTE_MOVED,
         scratch=scratch_bytes(m, n, k, size),
-        # The sum is listed so that it is compiled now, and not when a longer k first needs it.
-        helpers=(*map(blocks_source, dtypes), sum_source(c.buffer.dtype), *filter(None, [pairs])),
+        helpers=kernels(a, b, c),
     )
-
-
-def batched(x: View) -> View:
-    """With at least one batch axis."""
-    offset, strides = x.access
-    return x if len(x.shape) > 2 else View(x.buffer, (1, *x.shape), Access(offset, (0, *strides)))
 
 
 def run_length(total: Dim, multiple: int) -> Dim:
@@ -130,9 +123,8 @@ def rounded_up(size: Dim, multiple: int) -> Dim:
 
 @inner
 def multiply_tile(frame: Any) -> None:
+    a = Matrix(frame[A], frame[A + 1], frame[A_STRIDE], frame[A_SIZE], frame[A_BLOCKS])
+    b = Matrix(frame[B], frame[B_STRIDE], frame[B + 2], frame[B_SIZE], frame[B_BLOCKS])
+    c = Matrix(frame[C], frame[C + 1], frame[C + 2], frame[C_SIZE], frame[C_BLOCKS])
     depth, pairs = min(frame[DEPTH_LEFT], frame[PART_DEPTH]), frame[PAIRS] if frame[PAIRED] else 0
-    for i in range(min(frame[MATRICES_LEFT], frame[GROUP])):
-        a = Matrix(frame[A] + i * frame[A_NEXT], frame[A + 1], frame[A_STRIDE], frame[A_SIZE], frame[A_BLOCKS])
-        b = Matrix(frame[B] + i * frame[B_NEXT], frame[B_STRIDE], frame[B + 2], frame[B_SIZE], frame[B_BLOCKS])
-        c = Matrix(frame[C] + i * frame[C_NEXT], frame[C + 1], frame[C + 2], frame[C_SIZE], frame[C_BLOCKS])
-        multiply(c, a, b, frame[ROWS], frame[COLUMNS], depth, np.bool_(False), frame[SCRATCH], pairs)
+    multiply(c, a, b, frame[ROWS], frame[COLUMNS], depth, np.bool_(False), frame[SCRATCH], pairs)
