@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 from anyshape_kernels.cpu.gemm_blocks import COPY, COPY_RIGHT, OUTER_PRODUCTS, Blocks, Fetch, serving
 from anyshape_kernels.cpu.lanes.binding import Word
 from anyshape_kernels.cpu.lanes.memory import store
-from anyshape_kernels.cpu.lanes.vector import Vec, branch, builder, call, select
+from anyshape_kernels.cpu.lanes.vector import BFloat16Type, Vec, branch, builder, call, select
 from anyshape_kernels.dtypes import ITEMSIZE
 
 # Replaces the operation in a request.
@@ -24,16 +24,7 @@ REFUSED = -1
 # The bits of 2^-56. A number this large is a multiple of 2^-63, so products and their sums are multiples of 2^-126,
 # the least normal float32.
 LEAST_SAFE = 127 - 56 << 7
-
-
-class _BFloat16(ir.Type):
-    """llvmlite lacks this type."""
-
-    def _to_string(self) -> str:
-        return "bfloat"
-
-
-_HALVES = ir.VectorType(_BFloat16(), 32)
+_HALVES = ir.VectorType(BFloat16Type(), 32)
 
 
 class Pairs(Blocks):

@@ -13,8 +13,8 @@ AVX512 = {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= _FEATURES
 BFLOAT16 = AVX512 and "avx512bf16" in _FEATURES
 F16C = AVX2 and "f16c" in _FEATURES
 FMA = _ARM64 or (AVX2 and "fma" in _FEATURES)
-# Only AMD's CPUs, which alone have SSE4a, are known to run it as fast as a float32 multiply-add.
-BFLOAT16_DOT = AVX512 and {"avx512bf16", "sse4a"} <= _FEATURES
+# Only AMD's CPUs, which alone have SSE4a, are known to run the bfloat16 dot product as fast as a float32 multiply-add.
+BFLOAT16_DOT = BFLOAT16 and "sse4a" in _FEATURES
 
 REGISTER_BYTES = 64 if AVX512 else 32 if AVX2 else 16
 REGISTERS = 32 if AVX512 or _ARM64 else 16
