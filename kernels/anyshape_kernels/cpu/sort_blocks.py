@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES, across
 from anyshape_kernels.cpu.lanes.across import keep, ramp
 from anyshape_kernels.cpu.lanes.binding import Word, expose
-from anyshape_kernels.cpu.lanes.memory import gather, load, store
+from anyshape_kernels.cpu.lanes.memory import load, load_strided, store
 from anyshape_kernels.cpu.lanes.vector import ELEMENTS, Vec, at_most, branch, select
 
 # Four registers keep the CPU busy while the next block's address is still being worked out.
@@ -42,7 +42,7 @@ def _elements(source: Word, stride: Word, count: Word, dtype: str, n: int) -> Ve
         return load(source, dtype, 1)
     x = branch(
         stride.ne(ELEMENTS[dtype].bits // 8),
-        lambda: gather(ramp(source, stride, n), dtype, count),
+        lambda: load_strided(source, stride, dtype, n, count),
         lambda: load(source, dtype, n, count),
     )
     assert x is not None
