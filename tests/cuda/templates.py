@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from anyshape_kernels.cuda.step import BLOCK, MOST_BLOCKS
+from anyshape_kernels.cuda.step import BLOCK
 from anyshape_kernels.dtypes import NUMPY
 from anyshape_kernels.program import Call, Program
 from tests.ops.table import case_of
@@ -12,7 +12,7 @@ RNG = np.random.default_rng(0)
 LONG = 300 * BLOCK + 3
 # More than one turn of a block.
 SEQUENCE = 2 * BLOCK + 1
-# As in cuda/matmul.py, which cannot be imported without the extra.
+# As in cuda/tiles.py, which cannot be imported without the extra.
 TILE = 4 * round(BLOCK**0.5)
 
 
@@ -48,7 +48,7 @@ POINTWISE = {
     "float16 broadcast": case_of(
         "add", {"x": normal(2, 1, 3, 17, dtype="float16"), "y": normal(4, 1, 17, dtype="float16")}
     ),
-    "more than a grid": case_of("neg", {"x": integers(16 * BLOCK * MOST_BLOCKS + 21, dtype="int8")}),
+    "several blocks": case_of("neg", {"x": integers(96 * BLOCK + 21, dtype="int8")}),
     "bool": case_of("less_than", {"x": normal(37), "y": 0.25}),
 }
 LOOPS = {
@@ -89,7 +89,15 @@ ROUTINES = {
     "gather_tree": case_of("gather_tree", {"ids": integers(5, 3, 4), "parents": integers(5, 3, 4, below=4)}),
     "attention": attention(2, SEQUENCE, width=4 * BLOCK + 1),
     "causal attention": attention(BLOCK + 2, BLOCK + 1, "float16", is_causal=True),
-    "masked attention": attention(3, SEQUENCE, attn_mask=np.arange(SEQUENCE) >= np.c_[[0, BLOCK + 1, SEQUENCE]]),
+    "masked attention": attention(
+        3 * TILE // 4, SEQUENCE, attn_mask=np.arange(SEQUENCE) >= np.c_[[0, BLOCK + 1, SEQUENCE] * (TILE // 4)]
+    ),
+    "masked attention, few queries": attention(
+        2, SEQUENCE, attn_mask=np.arange(SEQUENCE) >= np.c_[[BLOCK + 1, SEQUENCE]]
+    ),
+    "tiles of attention": attention(
+        TILE + 3, 2 * TILE + 1, "float64", TILE + 2, TILE + 5, attn_mask=normal(TILE + 3, 2 * TILE + 1, dtype="float64")
+    ),
 }
 VALUES = POINTWISE | LOOPS | ROUTINES
 

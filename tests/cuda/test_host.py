@@ -139,27 +139,31 @@ def gemms(driver, monkeypatch):
     def gemm(handle, a_op, b_op, m, n, k, alpha, *rest):
         a, b, beta, c, (batches, compute, _) = rest[:4], rest[4:8], rest[8], rest[9:13], rest[13:]
         out = matrices(*c, batches, m, n)
-        assert a[1] == b[1] and compute.name == f"COMPUTE_{8 * out.itemsize}F"
-        assert [matrices(scalar, c[1], 1, 0, 1, 1, 1).item() for scalar in (alpha, beta)] == [1, 0]
+        wide = out.dtype == np.float64
+        assert a[1] == b[1] and compute.name == f"COMPUTE_{64 if wide else 32}F"
+        assert [matrices(scalar, int(wide), 1, 0, 1, 1, 1).item() for scalar in (alpha, beta)] == [1, 0]
         out[:] = matrices(*a, batches, m, k, a_op).astype(float) @ matrices(*b, batches, k, n, b_op).astype(float)
         calls.append(batches)
 
     monkeypatch.setattr(cublas, "create", lambda: 1)
     monkeypatch.setattr(cublas, "set_stream", lambda handle, stream: None)
+    monkeypatch.setattr(cublas, "set_math_mode", lambda handle, mode: None)
     monkeypatch.setattr(cublas, "gemm_strided_batched_ex", gemm)
     return calls
 
 
 @pytest.mark.parametrize("transpose_x", [False, True])
 @pytest.mark.parametrize("transpose_y", [False, True])
-@pytest.mark.parametrize(("k", "batch", "dtype"), [(7, (), "float32"), (1, (), "float32"), (5, (1, 3), "float64")])
-def test_cublas_gets_the_right_layout(gemms, fake_engine, transpose_x, transpose_y, k, batch, dtype):
+@pytest.mark.parametrize(
+    ("k", "batch", "dtype"), [(7, (), "float32"), (1, (), "float32"), (5, (1, 3), "float64"), (6, (), "bfloat16")]
+)
+def test_cublas_gets_the_right_layout(driver, gemms, fake_engine, transpose_x, transpose_y, k, batch, dtype):
     def make(*shape):
         return normal(*shape, dtype=dtype)
 
     case = product(9, k, 11, make, batch, transpose_x=transpose_x, transpose_y=transpose_y)
     assert_values(case, case.run(fake_engine))
-    assert len(gemms) == 1
+    assert len(gemms) == 1 and not driver.launched
 
 
 def test_cublas_reads_slices_broadcasts_and_halves_in_place(gemms, fake_engine):

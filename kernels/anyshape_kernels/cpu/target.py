@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from anyshape_kernels.compiler.body import Word
+from anyshape_kernels.compiler.exprs import Exprs
 from anyshape_kernels.compiler.loops import Buffer, Loop, Routine, Work
 from anyshape_kernels.cpu import attention, gather_tree, loop, matmul, sort, tape
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES
@@ -71,6 +72,9 @@ class CpuTarget:
     def close(self) -> None:
         if self._team:
             self._team.close()
+
+    def adapt(self, works: list[Work], outputs: list[Buffer], exprs: Exprs) -> list[Work]:
+        return works
 
     def schedule(self, work: Work) -> list[TeamStep]:
         steps = loop.schedule(work) if isinstance(work, Loop) else ROUTINES[work.name](work)

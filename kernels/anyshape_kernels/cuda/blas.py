@@ -23,6 +23,7 @@ class Gemm(Step):
     """Its words: m, n, k and the batch count, then for A, B and C the address, transpose flag, ld and batch stride."""
 
     dtype: DType = "float32"
+    result: DType = "float32"
 
 
 def as_column_major(view: View) -> list[Dim | Address] | None:
@@ -45,16 +46,15 @@ def gemm_step(a: View, b: View, result: View) -> Gemm | None:
     """None where cuBLAS cannot read these operands in place."""
     dtype = a.buffer.dtype
     *batch, m, n = result.shape
-    if dtype not in FLOATS or b.buffer.dtype != dtype or result.buffer.dtype != widened(dtype):
+    if dtype not in FLOATS or b.buffer.dtype != dtype or result.buffer.dtype not in (dtype, widened(dtype)):
         return None
     # Row-major a @ b is column-major b.T @ a.T, so the operands swap.
     first, second = as_column_major(b), as_column_major(a)
     if not (first and second and m * n < LIMIT and product(batch) < LIMIT):
         return None
     words = [n, m, a.shape[-1], product(batch), *first, *second, start_of(result), 0, n, m * n]
-    return Gemm(
-        f"# cublasGemmStridedBatchedEx on {dtype}\n", words, work=product(result.shape) * a.shape[-1], dtype=dtype
-    )
+    source, work = f"# cublasGemmStridedBatchedEx on {dtype}\n", product(result.shape) * a.shape[-1]
+    return Gemm(source, words, work=work, dtype=dtype, result=result.buffer.dtype)
 
 
 class Blas:
@@ -67,17 +67,19 @@ class Blas:
         self._cublas, self._handle = cublas, cublas.create()
         self._types = {dtype: CudaDataType[name] for dtype, name in DATA_TYPES.items()}
         cublas.set_stream(self._handle, stream)
+        # Or it may round the parts of a sum to the result's dtype before adding them.
+        cublas.set_math_mode(self._handle, cublas.Math.DISALLOW_REDUCED_PRECISION_REDUCTION)
 
     def gemm(self, step: Gemm, words: Sequence[int]) -> None:
-        cublas, result = self._cublas, widened(step.dtype)
+        cublas, summed = self._cublas, widened(step.dtype)
         m, n, k, batches, a, a_flag, lda, a_stride, b, b_flag, ldb, b_stride, c, _, ldc, c_stride = words
         # Read before the call returns. The compute types without "FAST" never use TF32.
-        alpha, beta = np.ones(1, result), np.zeros(1, result)
-        compute = cublas.ComputeType.COMPUTE_64F if result == "float64" else cublas.ComputeType.COMPUTE_32F
+        alpha, beta = np.ones(1, summed), np.zeros(1, summed)
+        compute = cublas.ComputeType.COMPUTE_64F if summed == "float64" else cublas.ComputeType.COMPUTE_32F
         cublas.gemm_strided_batched_ex(
             *(self._handle, cublas.Operation(a_flag), cublas.Operation(b_flag), m, n, k, alpha.ctypes.data),
             *(a, self._types[step.dtype], lda, a_stride),
             *(b, self._types[step.dtype], ldb, b_stride),
-            *(beta.ctypes.data, c, self._types[result], ldc, c_stride),
+            *(beta.ctypes.data, c, self._types[step.result], ldc, c_stride),
             *(batches, compute, cublas.GemmAlgo.DEFAULT),
         )

@@ -12,7 +12,7 @@ from cuda.bindings import driver
 
 from anyshape_kernels.cuda.blas import Blas, Gemm
 from anyshape_kernels.cuda.compile import cached_cubin
-from anyshape_kernels.cuda.step import BLOCK, Launch
+from anyshape_kernels.cuda.step import Launch
 from anyshape_kernels.errors import Busy
 from anyshape_kernels.runtime.memory import Pool
 
@@ -24,6 +24,8 @@ OLDEST_CAPABILITY = (8, 0)
 OLDEST_DRIVER = 13000
 # Of the memory that is free at the start. The rest is for kernels, tables, graphs and cuBLAS.
 POOLED_SHARE = 0.9
+# Every card gives a block this much shared memory, but more than 48 KiB only on request.
+MOST_SHARED = 96 << 10
 
 
 def call(function: Callable[..., Any], *args: Any) -> Any:
@@ -125,6 +127,10 @@ class Card:
             entry, cubin = cached_cubin(self._cache, source, self.capability)
             module = self._call(driver.cuModuleLoadData, cubin)
             function = call(driver.cuModuleGetFunction, module, entry)
+            names = driver.CUfunction_attribute
+            call(
+                driver.cuFuncSetAttribute, function, names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, MOST_SHARED
+            )
             kernel = self._kernels[source] = Owned(function, self._call, driver.cuModuleUnload, module)
         return kernel
 
@@ -149,8 +155,8 @@ class Card:
         if len(launches) > 1:
             graph = self._graph(launches)
             return lambda: self._call(driver.cuGraphLaunch, graph.handle, self.stream)
-        kernel, blocks, shared_bytes, frame = launches[0]
-        parameters, geometry = Parameters(frame), (blocks, 1, 1, BLOCK, 1, 1, shared_bytes)
+        kernel, blocks, threads, shared_bytes, frame = launches[0]
+        parameters, geometry = Parameters(frame), (blocks, 1, 1, threads, 1, 1, shared_bytes)
         return lambda: self._call(driver.cuLaunchKernel, kernel.handle, *geometry, self.stream, parameters.address, 0)
 
     def _graph(self, launches: Sequence[Launch]) -> Owned:
@@ -158,11 +164,11 @@ class Card:
         graph = self._call(driver.cuGraphCreate, 0)
         try:
             after: list[Any] = []
-            for kernel, blocks, shared_bytes, frame in launches:
+            for kernel, blocks, threads, shared_bytes, frame in launches:
                 node, parameters = driver.CUDA_KERNEL_NODE_PARAMS(), Parameters(frame)
                 node.func, node.sharedMemBytes, node.kernelParams = kernel.handle, shared_bytes, parameters.address
                 node.gridDimX, node.gridDimY, node.gridDimZ = blocks, 1, 1
-                node.blockDimX, node.blockDimY, node.blockDimZ = BLOCK, 1, 1
+                node.blockDimX, node.blockDimY, node.blockDimZ = threads, 1, 1
                 after = [call(driver.cuGraphAddKernelNode, graph, after, len(after), node)]
             executable = call(driver.cuGraphInstantiate, graph, 0)
         finally:

@@ -9,12 +9,15 @@ from importlib.metadata import version
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
-from anyshape_kernels.cuda.step import Kernel
+from anyshape_kernels.cuda.step import MOST_THREADS, Kernel
 
 if TYPE_CHECKING:
     from anyshape_kernels.runtime.cache import KernelCache
 
 Capability = tuple[int, int]
+
+# For each thread. The largest block must fit in the 65,536 of a multiprocessor.
+MOST_REGISTERS = (1 << 16) // MOST_THREADS
 
 _compiling = threading.Lock()
 
@@ -28,7 +31,6 @@ def to_ptx(kernel: Kernel, capability: Capability) -> str:
         original = dispatcher.get_current_device
         dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=capability)
         try:
-            # No launch bounds: 256 threads always fit, and the assembler spends more registers when it knows that.
             return cuda.compile_ptx(kernel, (cuda.types.int64,), cc=capability)[0]
         finally:
             dispatcher.get_current_device = original
@@ -37,7 +39,8 @@ def to_ptx(kernel: Kernel, capability: Capability) -> str:
 def to_cubin(ptx: str, capability: Capability) -> bytes:
     from cuda.core import Program, ProgramOptions
 
-    return bytes(Program(ptx, "ptx", ProgramOptions(arch="sm_{}{}".format(*capability))).compile("cubin").code)
+    options = ProgramOptions(arch="sm_{}{}".format(*capability), max_register_count=MOST_REGISTERS)
+    return bytes(Program(ptx, "ptx", options).compile("cubin").code)
 
 
 @functools.cache
@@ -49,7 +52,7 @@ def toolchain() -> str:
 
 def cached_cubin(cache: KernelCache, source: str, capability: Capability) -> tuple[bytes, bytes]:
     """The name of the kernel's entry, and its cubin."""
-    name = cache.name(f"{source}# {capability} {toolchain()}") + ".cubin"
+    name = cache.name(f"{source}# {capability} {MOST_REGISTERS} {toolchain()}") + ".cubin"
     if not (stored := cache.read(name)):
         ptx = to_ptx(cache.module(source).kernel, capability)
         (entry,) = re.findall(r"\.entry ([\w$]+)", ptx)

@@ -1,9 +1,9 @@
 """gather_tree: a thread follows one beam back from the last step."""
 
 from anyshape_kernels.compiler.loops import Routine
-from anyshape_kernels.cuda.common import checked, failed_earlier, own_items, split
+from anyshape_kernels.cuda.common import checked, own_items, split
 from anyshape_kernels.cuda.lanes import and_, cast, first, le, load, lt, ramp, store, words
-from anyshape_kernels.cuda.step import BLOCK, Kernel, Step, byte_strides, instance, start_of
+from anyshape_kernels.cuda.step import BLOCK, Kernel, Step, byte_strides, instance, start_of, striding
 from anyshape_kernels.dims import ceil_div
 from anyshape_kernels.dtypes import ITEMSIZE, DType
 
@@ -12,7 +12,7 @@ def schedule(routine: Routine) -> list[Step]:
     (ids, parents), (result,) = routine.operands, routine.results
     _, batches, beams = result.shape
     arguments = [start_of(ids), *byte_strides(ids), start_of(parents), *byte_strides(parents), start_of(result)]
-    source, blocks = instance(follow, result.buffer.dtype), ceil_div(batches * beams, BLOCK)
+    source, blocks = instance(follow, result.buffer.dtype), striding(ceil_div(batches * beams, BLOCK))
     return [Step(source, [*arguments, *result.shape], blocks, faults=(routine.params["fault"],))]
 
 
@@ -20,8 +20,6 @@ def follow(dtype: DType) -> Kernel:
     itemsize = ITEMSIZE[dtype]
 
     def kernel(frame: int) -> None:
-        if failed_earlier(frame):
-            return
         ids, id_step, id_batch, id_beam, parents, parent_step, parent_batch, parent_beam = words(frame, 8)
         out, steps, batches, beams = words(frame + 64, 4)
         item, onward = own_items()

@@ -1,43 +1,35 @@
 """Writes the source of a loop's kernel.
 
 A thread holds a few lanes along the last axis. A *row* is what one team of threads works through along the loop's own
-axis: with the lanes along that axis (`along`), a line of points; else a strip as wide as the lanes, and neighbouring
-threads take neighbouring strips. A loop with no axis has rows of one vector and teams of one thread.
+axis: with the lanes along that axis (`along`), a line of points; else the strip under one thread's lanes. A loop with
+no axis has rows of one thread's lanes and teams of one thread.
 
 The same kernel can work on a long axis in parts. An *item* is one part of one row. Phase p runs pass p on each item
-and leaves partial totals, which later phases merge in a fixed order; phase -1 does everything.
+and leaves partial totals, which later phases merge in a fixed order; phase 0 does everything.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from anyshape_kernels.compiler import lower
-from anyshape_kernels.compiler.body import Stage, bits, formula, total_dtype, varying
+from anyshape_kernels.compiler.body import Stage, bits, total_dtype
 from anyshape_kernels.compiler.exprs import roots, walk
-from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Store
-from anyshape_kernels.compiler.writer import Writer, block_dtype, converted
-from anyshape_kernels.cuda.step import BLOCK
+from anyshape_kernels.compiler.loops import Expr, Loop
+from anyshape_kernels.compiler.writer import block_dtype, converted
+from anyshape_kernels.cuda.point_source import PointWriter
+from anyshape_kernels.cuda.step import BLOCK, MOST_THREADS, WARP
 from anyshape_kernels.dtypes import ITEMSIZE, DType
 
 # The first words of the frame. Then come the partials, the places, the constants and the outer axes.
-GEOMETRY = ("items", "rows", "columns", "length", "part_length", "parts", "phase", "wanted", "rank")
-# float32 lanes take this many additions before they are emptied into float64.
+GEOMETRY = ("items", "rows", "columns", "groups", "length", "part_length")
+# The compiler is told that these fit in 16 bits, which halves the work on them.
+SMALL_GEOMETRY = ("size", "teams", "team_shift", "spread_shift", "woven", "parts", "phase", "rank")
+# Down columns, float32 lanes take this many additions before they are emptied into float64.
 ADDS_IN_A_BLOCK = 32
-FROM_COMMON = {"checked", "failed_earlier", "split", "team_scan", "team_size"}
-
-Place = tuple[Buffer | None, Access]
-
-
-def lane_count(loop: Loop) -> int:
-    """Enough for 16 bytes of the narrowest operand, unless the widest would pass 32 or registers run short."""
-    wide = varying(loop, len(loop.shape) - 1)
-    moved = [ITEMSIZE[expr.dtype] for expr in wide if expr.kind == "load"]
-    moved += [ITEMSIZE[store.buffer.dtype] for store in loop.stores if store.access.strides[-1] != 0]
-    held = max((ITEMSIZE[expr.dtype] for expr in wide), default=1)
-    return max(4, min(16 // min(moved, default=4), 32 // max(moved, default=4), 64 // held))
+# Down columns a thread has few loads under way, so it asks for those of this many turns ahead.
+TURNS_AHEAD = 3
+FROM_COMMON = {"checked", "lanes_within", "split", "split_bits", "team_scan"}
 
 
 def identity(expr: Expr, dtype: DType, lanes: int) -> str:
@@ -48,20 +40,18 @@ def scans_in(exprs: list[Expr]) -> list[Expr]:
     return [expr for expr in exprs if expr.kind == "scan"]
 
 
-class LoopKernel(Writer):
+class LoopKernel(PointWriter):
     def __init__(self, loop: Loop):
-        last = len(loop.shape) - 1
-        super().__init__(loop, last if loop.axis is None else loop.axis, lane_count(loop), keep_costly=False)
-        self.has_axis, self.along = loop.axis is not None, loop.axis == last
+        super().__init__(loop)
         self.scatters = any(store.index for store in loop.stores)
-        self.places: dict[Place, int] = {}
         self.partials: list[Expr] = []
         self.shared_bytes = 0
+        # What earlier passes computed. A team that covers its row in one turn still has it in registers.
+        self.in_registers: list[Expr] = []
         self.scan_totals = self._scan_totals(loop)
-        self.indent = 2
         if self.scan_totals:
-            self.total_up(self.scan_totals, 0)
-        for number, stage in enumerate(self.stages):
+            self.total_up(self.scan_totals, 1)
+        for number, stage in enumerate(self.stages, 1):
             self.stage(stage, number)
 
     def _scan_totals(self, loop: Loop) -> Stage | None:
@@ -80,105 +70,71 @@ class LoopKernel(Writer):
         return [self.scan_totals, *self.stages] if self.scan_totals else self.stages
 
     @property
+    def keeps_rows(self) -> bool:
+        passes = [stage for stage in self.stages if stage.has_pass]
+        return self.along and len(passes) > 1 and not any(scans_in(stage.values) for stage in passes)
+
+    @property
     def total_lanes(self) -> int:
         return 1 if self.along else self.lanes
 
     @property
     def source(self) -> str:
-        names = [*GEOMETRY, *(f"{self.name(expr)}_partials" for expr in self.partials)]
-        names += [f"{name}{number}" for number in self.places.values() for name in ("at", "down", "across")]
+        names = [*GEOMETRY, *SMALL_GEOMETRY, *(f"{self.name(expr)}_partials" for expr in self.partials)]
+        names += [f"{name}{number}" for number in self.places.values() for name in ("row", "next", "down", "across")]
         names += [f"c{number}_bits" for number in range(len(self.constants))]
-        head = ["if failed_earlier(frame):", "    return", f"{', '.join(names)} = words(frame, {len(names)})"]
+        head = [f"{', '.join(names)} = words(frame, {len(names)})", *(f"{name} &= 0xFFFF" for name in SMALL_GEOMETRY)]
+        head += ["if block() * teams >= items:", "    return"]
         head += [f'c{i} = from_bits(c{i}_bits, "{dtype}", {n})' for i, (_, dtype, n) in enumerate(self.constants)]
-        lines = [f"    {line}" for line in head + self.walk_items(axes=8 * len(names))]
-        body = "\n".join([*lines, *self.lines, "        leader += blocks() * teams"])
+        head += self.find_item() + self.find_lanes() + self.find_rows(axes=8 * len(names))
+        body = "\n".join([*(f"    {line}" for line in head), *self.lines])
         called = set(re.findall(r"(\w+)\(", body)) | {expr.detail for stage in self.stages for expr in stage.reductions}
         return (
             f"from anyshape_kernels.cuda.common import {', '.join(sorted(called & FROM_COMMON))}\n"
-            f"from anyshape_kernels.cuda.lanes import {', '.join(sorted(called - FROM_COMMON))}\n\n\n"
+            f"from anyshape_kernels.cuda.lanes import {', '.join(sorted(called - FROM_COMMON - {'min'}))}\n\n\n"
             f"def kernel(frame):\n{body}\n"
         )
 
-    def walk_items(self, axes: int) -> list[str]:
-        """Opens the loop over items, in which a whole block keeps step, and finds each place's row."""
-        numbers = list(self.places.values())
+    def find_item(self) -> list[str]:
         if not self.has_axis:
-            team = [f"teams, slot = {BLOCK}, thread()"]
-        else:
-            team = ["size = team_size(wanted)", f"teams = quotient({BLOCK}, size)"]
-            team += ["slot, member = split(thread(), size)" if self.along else "member, slot = split(thread(), teams)"]
-        item = ["item = leader + slot"]
-        if self.has_axis:
-            item += ["part, row = split(item, rows)", "begin = part * part_length"]
-            item += ["end = begin + part_length if begin + part_length < length else length"]
-        rest = "row" if self.has_axis else "item"
+            return [f"item = rest = block() * {BLOCK} + thread()"]
+        high, low = ("slot", "member") if self.along else ("member", "slot")
+        return [
+            f"{high}, {low} = split_bits(thread(), team_shift)",
+            "item = block() * teams + slot",
+            "part, row = split(item, rows)",
+            "rest, begin = row, part * part_length",
+            "end = min(begin + part_length, length) if item < items else 0",
+        ]
+
+    def find_lanes(self) -> list[str]:
+        """Leaves in `rest` the item's flat index among the outer axes, and in `held` how many lanes it has."""
+        width = self.layout.width
         if self.along:
-            item += [f"rest, held = {rest}, 1 if item < items else 0"]
+            lines = ["group, inner = split_bits(member, spread_shift)"]
         else:
-            item += [f"rest, vector = split({rest}, quotient(columns + {self.lanes - 1}, {self.lanes}))"]
-            item += [f"column = vector * {self.lanes}", "held = columns - column if item < items else 0"]
-        item += [f"row{number} = at{number}" for number in numbers]
-        steps = ", ".join(f"step{number}" for number in numbers)
-        each = 8 * (1 + len(numbers))
-        # The second exit also keeps the compiler from unrolling this loop, which seldom turns twice.
-        item += ["axis = 0", "while rest and axis < rank:"]
-        item += [f"    extent, {steps} = words(frame + {axes} + {each} * axis, {1 + len(numbers)})"]
-        item += ["    rest, index = split(rest, extent)"]
-        item += [f"    row{number} += index * step{number}" for number in numbers] + ["    axis += 1"]
-        return [*team, "leader = block() * teams", "while leader < items:", *(f"    {line}" for line in item)]
+            group = "group, rest = split(rest, quotient(rows >> spread_shift, groups))"
+            lines = ["rest, inner = split_bits(rest, spread_shift)"]
+            lines += [group if self.layout.transposes else "rest, group = split(rest, groups)"]
+        lines += [f"pitch, gap = {WARP} if woven else 1, {width} << (spread_shift & 7)"]
+        lines += [f"lead = group * gap * {self.layout.vectors} + (inner if woven else inner * {width})"]
+        if self.along:
+            return [*lines, "held = 1 if item < items else 0"]
+        return [*lines, "column = lead", f"held = {self.lanes_within('columns - column if item < items else 0')}"]
 
-    def corner(self, buffer: Buffer | None, access: Access) -> tuple[str, str]:
-        """The address of the first lane, and the step from lane to lane."""
-        number = self.places.setdefault((buffer, access), len(self.places))
-        stride, itemsize = access.strides[-1], ITEMSIZE[buffer.dtype] if buffer else 1
-        step = str(stride * itemsize) if stride in (0, 1) else f"across{number}"
-        address = f"row{number}" if stride == 0 else f"row{number} + column * {step}"
-        if self.has_axis and not self.along and access.strides[-2] != 0:
-            address += f" + place * down{number}"
-        return address, step
+    def lanes_within(self, columns: str) -> str:
+        return f"lanes_within({columns}, woven, spread_shift, {self.layout.width}, {self.layout.vectors})"
 
-    def addresses(self, buffer: Buffer, access: Access, index: Expr | None) -> tuple[str, str | None]:
-        """A first address and a step where the lanes are evenly spaced, else an address for each lane and None."""
-        address, step = self.corner(buffer, access)
-        if index is None:
-            return address, step
-        if index not in self.wide:
-            return f"{address} + first({self.use(index, 1)}) * {ITEMSIZE[buffer.dtype]}", step
-        offsets = f"mul({self.name(index)}, ramp({ITEMSIZE[buffer.dtype]}, 0, {self.lanes}))"
-        return f"add(ramp({address}, {step}, {self.lanes}), {offsets})", None
-
-    def compute(self, expr: Expr, count: str) -> None:
-        lanes = self.width(expr)
-        if expr.kind == "apply":
-            text = formula(expr, [self.use(arg, lanes) for arg in expr.args])
-        elif expr.kind == "check":
-            value, ok = (self.use(arg, lanes) for arg in expr.args)
-            text = f"checked({value}, {ok}, {count}, frame, {len(self.faults)})"
-            self.faults.append(expr.detail)
-        elif expr.kind == "reduce":
-            text = converted(f"{self.name(expr)}_total", total_dtype(expr), expr.dtype)
-        elif expr.kind == "scan":
-            text = self.scan(expr)
-        elif expr.kind == "position":
-            assert expr.access
-            text = "ramp({}, {}, {})".format(*self.corner(None, expr.access), lanes)
-        else:
-            assert expr.access
-            at, step = self.addresses(expr.detail, expr.access, next(iter(expr.args), None))
-            dtype = f'"{expr.dtype}"'
-            text = f"load({at}, {step}, {dtype}, {lanes}, {count})" if step else f"gather({at}, {dtype}, {count})"
-        self.line(f"{self.name(expr)} = {text}")
-
-    def store(self, store: Store, lanes: int, count: str) -> None:
-        address, step = self.addresses(store.buffer, store.access, store.index)
-        value = self.use(store.value, lanes)
-        if step is None or (step == "0" and lanes > 1):
-            each = address if step is None else f"ramp({address}, 0, {lanes})"
-            self.line(f'scatter({each}, {value}, {count}, "{store.combine or ""}")')
-            return
-        if store.combine:
-            value = f'{store.combine}(load({address}, {step}, "{store.buffer.dtype}", {lanes}, {count}), {value})'
-        self.line(f"store({address}, {step}, {value}, {count})")
+    def find_rows(self, axes: int) -> list[str]:
+        """The outermost axis, which is often the only one, needs no division."""
+        numbers = list(self.places.values())
+        steps, each = ", ".join(f"step{number}" for number in numbers), 8 * (1 + len(numbers))
+        # The second exit also keeps the compiler from unrolling this loop.
+        lines = ["axis = 0", "while axis < rank and rest:"]
+        lines += [f"    extent, {steps} = words(frame + {axes} + {each} * axis, {1 + len(numbers)})"]
+        lines += ["    rest, index = split(rest, extent)"]
+        lines += [*(f"    row{number} += index * step{number}" for number in numbers), "    axis += 1"]
+        return lines + [f"row{number} += rest * next{number}" for number in numbers]
 
     def stage(self, stage: Stage, number: int) -> None:
         for expr in stage.row_values:
@@ -193,52 +149,101 @@ class LoopKernel(Writer):
         elif stage.reductions:
             self.total_up(stage, number)
         elif stage.stores:
-            self.start_scans(stage)
-            with self.each_vector():
-                self.point(stage, "count")
+            self.one_pass(stage)
 
-    def start_scans(self, stage: Stage) -> None:
+    def one_pass(self, stage: Stage) -> None:
+        """Every thread takes the same number of turns, with a count of 0 once its own are done."""
         for expr in [] if self.scan_totals else scans_in(stage.values):
             self.line(f"{self.name(expr)}_total = {identity(expr, total_dtype(expr), self.total_lanes)}")
-
-    @contextmanager
-    def each_vector(self, start: str | None = "0", stop: str = "part_length") -> Iterator[None]:
-        """Every thread takes the same number of turns, with a count of 0 or less once its own are done."""
-        with self.counting("done", start, stop, self.stride):
+        self.start_blocks(stage)
+        self.line("done = 0")
+        with self.block("while True"):
             if self.along:
-                self.line(f"column = begin + done + member * {self.lanes}")
-                self.line("count = end - column if held else 0")
+                self.line("column = begin + done + lead")
+                self.line(f"count = {self.lanes_within('end - column')}")
             else:
+                self.look_ahead(stage)
                 self.line("place = begin + done + member")
                 self.line("count = held if place < end else 0")
-            yield
+            self.point(stage, "count")
+            self.line(f"done += {self.turn}")
+            if stage.reductions and not self.along:
+                with self.block(f"if done >= part_length or not done & ({ADDS_IN_A_BLOCK} * size - 1)"):
+                    for expr in stage.reductions:
+                        self.add_to_total(expr, f"{self.name(expr)}_block")
+                    self.start_blocks(stage)
+            with self.block("if done >= part_length"):
+                self.line("break")
+            self.forget(self.in_registers)
+        if self.keeps_rows:
+            self.in_registers += [expr for expr in stage.values if expr not in self.in_registers]
 
     @property
-    def stride(self) -> str:
+    def turn(self) -> str:
+        """How far along the axis a team gets in one turn."""
         return f"size * {self.lanes}" if self.along else "size"
 
+    def look_ahead(self, stage: Stage) -> None:
+        self.line(f"place = begin + done + member + {TURNS_AHEAD} * size")
+        for expr in stage.values:
+            if expr.kind == "load" and expr.access and expr in self.wide and not expr.args:
+                starts = self.corner(expr.detail, expr.access, self.lanes)[0]
+                self.line(f"prefetch({starts}, {self.layout.width}, held if place < end else 0)")
+
+    def forget(self, exprs: list[Expr]) -> None:
+        """For where values will be computed again, which the compiler cannot see: it would keep their registers."""
+        for expr in exprs:
+            self.line(f'{self.name(expr)} = from_bits(0, "{expr.dtype}", {self.lanes})')
+
     def point(self, stage: Stage, count: str) -> None:
-        # A load branches on alignment, so the compiler would not move it up to overlap with the others.
-        for expr in sorted(stage.values, key=lambda expr: expr.kind != "load" or bool(expr.args)):
-            self.compute(expr, count)
+        if earlier := [expr for expr in stage.values if expr in self.in_registers]:
+            with self.block(f"if phase or part_length > {self.turn}"):
+                self.compute_all(earlier, count)
+        self.compute_all([expr for expr in stage.values if expr not in earlier], count)
         for expr in stage.reductions:
-            name = f"{self.name(expr)}_block"
-            self.line(f"{name} = {expr.detail}({name}, {self.addend(expr, block_dtype(expr))})")
+            self.feed(expr)
         for store in stage.stores:
             self.store(store, self.lanes, count)
 
+    def compute(self, expr: Expr, count: str) -> None:
+        if expr.kind == "scan":
+            self.line(f"{self.name(expr)} = {self.scan(expr)}")
+        else:
+            super().compute(expr, count)
+
     def addend(self, expr: Expr, dtype: DType) -> str:
-        value = converted(self.use(expr.args[0], self.lanes), expr.dtype, dtype)
-        return f"keep({value}, count, {identity(expr, dtype, self.lanes)})"
+        return converted(self.use(expr.args[0], self.lanes), expr.dtype, dtype)
+
+    def feed(self, expr: Expr) -> None:
+        """Branches, since masking each lane would cost as much as adding it."""
+        block, dtype = f"{self.name(expr)}_block", block_dtype(expr)
+        if not self.along:
+            with self.block("if count"):
+                self.line(f"{block} = {expr.detail}({block}, {self.addend(expr, dtype)})")
+            return
+        self.line(f"{block} = {self.addend(expr, dtype)}")
+        with self.block(f"if count < {self.lanes}"):
+            self.add_to_total(expr, f'fold(keep({block}, count, {identity(expr, dtype, self.lanes)}), "{expr.detail}")')
+        with self.block("else"):
+            self.add_to_total(expr, f'fold({block}, "{expr.detail}")')
+
+    def start_blocks(self, stage: Stage) -> None:
+        for expr in [] if self.along else stage.reductions:
+            self.line(f"{self.name(expr)}_block = {identity(expr, block_dtype(expr), self.lanes)}")
+
+    def add_to_total(self, expr: Expr, block: str) -> None:
+        total = f"{self.name(expr)}_total"
+        self.line(f"{total} = {expr.detail}({total}, {converted(block, block_dtype(expr), total_dtype(expr))})")
 
     def over_team(self, expr: Expr, value: str) -> str:
         dtype, spread = total_dtype(expr), "1" if self.along else "teams"
-        self.shared_bytes = max(self.shared_bytes, BLOCK * max(4, self.total_lanes * ITEMSIZE[dtype]))
+        threads = MOST_THREADS if self.along else BLOCK
+        self.shared_bytes = max(self.shared_bytes, threads * max(4, self.total_lanes * ITEMSIZE[dtype]))
         return f"team_scan({value}, {expr.detail}, {identity(expr, dtype, self.total_lanes)}, size, {spread})"
 
     def scan(self, expr: Expr) -> str:
         name, dtype, combine = self.name(expr), total_dtype(expr), expr.detail
-        own = self.addend(expr, dtype)
+        own = f"keep({self.addend(expr, dtype)}, count, {identity(expr, dtype, self.lanes)})"
         self.line(f'{name}_own = prefix({own}, "{combine}")' if self.along else f"{name}_own = {own}")
         last = f"pick({name}_own, {self.lanes - 1}, 1)" if self.along else f"{name}_own"
         self.line(f"{name}_before, {name}_team = {self.over_team(expr, last)}")
@@ -255,35 +260,20 @@ class LoopKernel(Writer):
         for expr, total in totals.items():
             self.line(f"{total} = {identity(expr, total_dtype(expr), self.total_lanes)}")
         with self.block(f"if phase {'==' if scans else '<='} {number}"):
-            self.reducing_pass(stage)
-        with self.block("else"), self.counting("other", "member", "part" if scans else "parts", "size"):
-            for expr, total in totals.items():
-                where = f'{self.partial(expr, "other * rows + row")}, "{total_dtype(expr)}", {self.total_lanes}'
-                self.line(f"{total} = {expr.detail}({total}, load({where}, held))")
+            self.one_pass(stage)
+        with self.block("else"):
+            with self.counting("other", "member", "part" if scans else "parts", "size"):
+                for expr, total in totals.items():
+                    where = f'{self.partial(expr, "other * rows + row")}, "{total_dtype(expr)}", {self.total_lanes}'
+                    self.line(f"{total} = {expr.detail}({total}, load({where}, held))")
+            self.forget(self.in_registers)
         for expr, total in totals.items():
             self.line(f"{total} = {self.over_team(expr, total)}[1]")
         with self.block(f"if phase == {number}"):
             for expr, total in totals.items():
                 self.line(f"store({self.partial(expr, 'item')}, {total}, held if member == 0 else 0)")
-            self.line("leader += blocks() * teams")
-            self.line("continue")
+            self.line("return")
 
     def partial(self, expr: Expr, item: str) -> str:
         itemsize = ITEMSIZE[total_dtype(expr)]
         return f"{self.name(expr)}_partials + ({item}) * {itemsize * self.total_lanes}, {itemsize}"
-
-    def reducing_pass(self, stage: Stage) -> None:
-        self.start_scans(stage)
-        self.line("done = 0")
-        with self.block("while done < part_length"):
-            self.line(f"pause = done + {ADDS_IN_A_BLOCK} * {self.stride}")
-            self.line("pause = pause if pause < part_length else part_length")
-            for expr in stage.reductions:
-                self.line(f"{self.name(expr)}_block = {identity(expr, block_dtype(expr), self.lanes)}")
-            with self.each_vector(None, "pause"):
-                self.point(stage, "count")
-            for expr in stage.reductions:
-                name = self.name(expr)
-                lanes = f'fold({name}_block, "{expr.detail}")' if self.along else f"{name}_block"
-                block = converted(lanes, block_dtype(expr), total_dtype(expr))
-                self.line(f"{name}_total = {expr.detail}({name}_total, {block})")

@@ -42,7 +42,6 @@ class Simulator:
         return self._cache.module(source).kernel
 
     def write(self, address: int, words: np.ndarray) -> None:
-        self._table = address, address + words.nbytes
         self.copy_in(address, words.ctypes.data, words.nbytes)
 
     def read(self, address: int, words: np.ndarray) -> None:
@@ -61,11 +60,11 @@ class Simulator:
     def _run(self, launch: Launch) -> None:
         header = launch.frame - 8 * HEADER
         ends = words_before(header - 8, words_before(header, 1)[0])
-        extents = [self._table, *zip(ends[::2], ends[1::2])]
+        extents = list(zip(ends[::2], ends[1::2]))
         with _launching:
             usual = sys.getswitchinterval()
             sys.setswitchinterval(SWITCH_INTERVAL)
             try:
-                simulated.launch(launch.kernel, launch.frame, launch.blocks, launch.shared_bytes, extents)
+                simulated.run(launch, extents)
             finally:
                 sys.setswitchinterval(usual)

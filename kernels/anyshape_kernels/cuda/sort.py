@@ -6,7 +6,7 @@ work with every level.
 
 from anyshape_kernels.compiler.loops import Buffer, Routine
 from anyshape_kernels.compiler.strides import contiguous
-from anyshape_kernels.cuda.common import failed_earlier, locate, own_items, split
+from anyshape_kernels.cuda.common import locate, own_items, split
 from anyshape_kernels.cuda.lanes import (
     Lanes,
     and_,
@@ -23,7 +23,7 @@ from anyshape_kernels.cuda.lanes import (
     store,
     words,
 )
-from anyshape_kernels.cuda.step import BLOCK, Address, Kernel, Step, axes_words, instance, start_of
+from anyshape_kernels.cuda.step import BLOCK, Address, Kernel, Step, axes_words, instance, start_of, striding
 from anyshape_kernels.dims import ceil_div, minimum, product
 from anyshape_kernels.dtypes import ITEMSIZE, DType, widened
 
@@ -51,7 +51,7 @@ def schedule(routine: Routine) -> list[Step]:
             *(items, length, k, width, ways, int(routine.params["descending"]), len(outer)),
             *axes_words(outer, in_bytes, in_bytes),
         ]
-        steps.append(Step(instance(merge, dtype), arguments, ceil_div(items, BLOCK)))
+        steps.append(Step(instance(merge, dtype), arguments, striding(ceil_div(items, BLOCK))))
         if last:
             return steps
         keys, strides, indices = new_keys, contiguous(merged).strides, new_indices
@@ -83,8 +83,6 @@ def merge(dtype: DType) -> Kernel:
         return low
 
     def kernel(frame: int) -> None:
-        if failed_earlier(frame):
-            return
         keys, stride, indices, new_keys, new_indices, items, length, k, width, ways, descending, rank = words(frame, 12)
         runs, held = quotient(length + width - 1, width), min(k, width)
         new_runs, new_held = quotient(runs + ways - 1, ways), min(k, width * ways)

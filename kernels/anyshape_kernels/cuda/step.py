@@ -1,7 +1,7 @@
 """One launch: a kernel, how many blocks run it, and the int64 words that it reads.
 
 A kernel is `void(int64 frame)`, where `frame` is the device address of its words. Sizes and addresses are all there and
-every kernel strides over its work, so neither a kernel nor a CUDA graph of them depends on either.
+spare blocks do nothing, so a kernel depends on neither, and a CUDA graph of them only on rough sizes.
 """
 
 from __future__ import annotations
@@ -13,13 +13,15 @@ from typing import Any, NamedTuple
 from anyshape_kernels.compiler.body import Word
 from anyshape_kernels.compiler.loops import Buffer, Fault, View
 from anyshape_kernels.cuda import SIMULATED
-from anyshape_kernels.dims import Dim
+from anyshape_kernels.dims import Dim, minimum
 from anyshape_kernels.dtypes import ITEMSIZE
 from anyshape_kernels.tensor import Shape
 
-# Threads in a warp and in a block, the blocks that keep a card busy, and the most that a launch gets.
-# All are powers of two. A simulated thread is a Python thread, so there they are as few as still take every path.
-WARP, BLOCK, BUSY_BLOCKS, MOST_BLOCKS = (2, 4, 4, 2) if SIMULATED else (32, 256, 1024, 4096)
+# A simulated thread is a Python thread, so there these are as few as still take every path.
+# Threads in a warp and in a usual block, both powers of two, and in the largest block.
+WARP, BLOCK, MOST_THREADS = (2, 4, 6) if SIMULATED else (32, 256, 512)
+# The blocks that keep a card busy, and the most that a kernel needs if it strides over its work.
+BUSY_BLOCKS, STRIDING_BLOCKS = (4, 2) if SIMULATED else (2048, 4096)
 
 # Two words lie before each frame: the address of the plan's status, and how many faults the steps before it have.
 HEADER = 2
@@ -39,12 +41,13 @@ class Step:
     # A module that defines the plain function `kernel`.
     source: str
     words: Sequence[Word | Address]
-    # As many blocks as have work. The launch may get more or fewer.
+    # The launch may get more.
     blocks: Dim = 1
     shared_bytes: int = 0
     faults: tuple[Fault, ...] = ()
     # The points that it visits, or as many as the whole card would visit meanwhile. Left at 0 where memory bounds them.
     work: Dim = 0
+    threads: Dim = BLOCK
 
     @property
     def cost(self) -> Dim:
@@ -61,8 +64,14 @@ class Launch(NamedTuple):
 
     kernel: Any
     blocks: int
+    threads: int
     shared_bytes: int
     frame: int
+
+
+def striding(blocks: Dim) -> Dim:
+    """For a kernel whose blocks go on to further work, where this many would each have one piece."""
+    return minimum(blocks, STRIDING_BLOCKS)
 
 
 def start_of(view: View) -> Address:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from anyshape_kernels.compiler.body import Word
 from anyshape_kernels.compiler.loops import Buffer, Loop, Routine, Work
-from anyshape_kernels.cuda import SIMULATED, attention, gather_tree, loop, matmul, sort
+from anyshape_kernels.cuda import SIMULATED, attention, gather_tree, loop, matmul, products, sort
 from anyshape_kernels.cuda.blas import Gemm
-from anyshape_kernels.cuda.step import MOST_BLOCKS, Address, Launch, Step
+from anyshape_kernels.cuda.step import HEADER, Address, Launch, Step
 from anyshape_kernels.dims import hint
 from anyshape_kernels.dtypes import ITEMSIZE
 from anyshape_kernels.errors import TooLarge
@@ -36,7 +36,9 @@ WORK_LIMIT = 1 << 48
 # A request to stop is noticed after at most this many steps.
 STEPS_BETWEEN_STOPS = 1024
 # Grids are rounded up to these, so that sizes which grow seldom need a new graph.
-GRIDS = 1 << np.arange(MOST_BLOCKS.bit_length())
+GRIDS = np.array(
+    [*(1 << bit for bit in range(12)), *(eighths << bit for bit in range(9, 28) for eighths in range(8, 16))]
+)
 GRAPHS_KEPT = 8
 # Two more bases after a run's own: the table's address, and 0 for words that are no address.
 TABLE, PLAIN = -2, -1
@@ -45,8 +47,15 @@ TABLE, PLAIN = -2, -1
 Recorded = dict[int, Callable[[], object] | None]
 
 
+class Written(NamedTuple):
+    offsets: np.ndarray
+    bases: list[int]
+    words: np.ndarray
+
+
 class CudaTarget:
     name: Device = "cuda"
+    adapt = staticmethod(products.adapt)
 
     def __init__(self, host_pool: Pool, cache: KernelCache):
         self.card: Any
@@ -72,6 +81,8 @@ class CudaTarget:
             raise TooLarge(
                 f"a CUDA kernel cannot be stopped, so it may do {WORK_LIMIT} operations; this needs {needed}"
             )
+        if steps[0].blocks > int(GRIDS[-1]):
+            raise TooLarge(f"a CUDA kernel may have {GRIDS[-1]} blocks; this needs {hint(steps[0].blocks)}")
         return steps
 
     def link(
@@ -107,33 +118,42 @@ class Table:
         for step in steps:
             if SIMULATED:  # which checks every access against the ends of the step's buffers
                 ends = [Address(buffer, end) for buffer in dict.fromkeys(step.buffers) for end in (0, buffer.size)]
-                entries += *map(entry, ends), entry(len(ends))
+                table = (TABLE, 0), (TABLE, 8 * (len(entries) + len(ends) + 3 + HEADER + len(step.words)))
+                entries += *map(entry, ends), *table, entry(len(ends) + len(table))
             entries += (TABLE, 0), entry(faults_before)
             self._frames.append(len(entries))
             entries += map(entry, step.words)
             faults_before += len(step.faults)
         self._bases = np.array([base for base, _ in entries])
-        self._evaluate = evaluator([word for _, word in entries] + [step.blocks for step in steps])
+        geometry = [step.blocks for step in steps] + [step.threads for step in steps]
+        self._evaluate = evaluator([word for _, word in entries] + geometry)
         self._address, self._memory = self._card.allocate(8 * len(entries))
         self._recorded: Recent[Recorded] = Recent(GRAPHS_KEPT)
+        self._written: Written | None = None
 
     def bind(self, sizes: Sequence[int]) -> Launcher:
-        offsets, wanted = np.split(self._evaluate(sizes), [len(self._bases)])
-        return partial(self._run, offsets, GRIDS[np.searchsorted(GRIDS[:-1], wanted)])
+        offsets, geometry = np.split(self._evaluate(sizes), [len(self._bases)])
+        blocks, threads = geometry.reshape(2, -1)
+        return partial(self._run, offsets, np.stack([GRIDS[np.searchsorted(GRIDS, blocks)], threads], axis=1))
 
     def _run(
         self, offsets: np.ndarray, grids: np.ndarray, addresses: Sequence[int], stop: np.ndarray | None
     ) -> Failure | None:
-        words = offsets + np.array([*addresses, self._address, 0], np.int64)[self._bases]
-        status = np.zeros(2, np.int64)
+        bases, status = [*addresses, self._address, 0], np.zeros(2, np.int64)
         with self._turn:
+            # The pool tends to hand out the same blocks again, and then the card holds these very words.
+            last, self._written = self._written, None
             try:
-                self._card.write(self._address, words)
+                if last and last.offsets is offsets and last.bases == bases:
+                    words = last.words
+                else:
+                    self._card.write(self._address, words := offsets + np.array(bases, np.int64)[self._bases])
                 self._queue(self._record(grids), words, stop)
                 if self._faults:
                     self._card.read(self._address, status)
             finally:  # the caller is about to give its memory back
                 self._card.wait()
+            self._written = None if status[0] else Written(offsets, bases, words)
         return Failure(self._faults[status[0] - 1], int(status[1])) if status[0] else None
 
     def _queue(self, recorded: Recorded, words: np.ndarray, stop: np.ndarray | None) -> None:
@@ -159,7 +179,7 @@ class Table:
                 if not (kernel and stretch and index % STEPS_BETWEEN_STOPS):
                     stretch = stretches[index] = []
                 if kernel:
-                    stretch.append(Launch(kernel, int(grids[index]), step.shared_bytes, self._address + 8 * frame))
+                    stretch.append(Launch(kernel, *grids[index].tolist(), step.shared_bytes, self._address + 8 * frame))
             recorded = {index: self._card.record(each) if each else None for index, each in stretches.items()}
             self._recorded.put(key, recorded, 1)
         return recorded

@@ -73,6 +73,7 @@ class Plan:
 
         exprs = Exprs()
         lowered = lower(traced.trace, list(values.values()), exprs, may_overwrite=bool(updates))
+        lowered = lowered._replace(works=target.adapt(lowered.works, lowered.outputs, exprs))
         by_name = {key: buffer for buffer, key in lowered.inputs.items()}
         results = dict(zip(values, lowered.outputs))
         replaces = {results[out]: by_name[old] for out, old in updates.items() if out in results and old in by_name}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from anyshape_kernels.compiler.body import Word
+from anyshape_kernels.compiler.exprs import Exprs
 from anyshape_kernels.compiler.loops import Buffer, Fault, Work
 from anyshape_kernels.dims import Dim
 from anyshape_kernels.runtime.memory import Pool
@@ -57,6 +58,9 @@ class Target(Protocol):
     pool: Pool
 
     def describe(self) -> dict[str, Any]: ...
+
+    def adapt(self, works: list[Work], outputs: list[Buffer], exprs: Exprs) -> list[Work]:
+        """The same work in the form that suits the device, before its loops are fused."""
 
     def schedule(self, work: Work) -> Sequence[Step]:
         """Chooses kernels and writes their source. Compiles nothing."""

@@ -1,12 +1,28 @@
 """Moving lanes to and from memory, as LLVM instructions."""
 
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
 from llvmlite import ir
 
-from anyshape_kernels.cuda.lanes.scalar import I8, I32, I64, Builder, bits_type, extreme, lane_type, of_bits, to_bits
+from anyshape_kernels.cuda.lanes.scalar import (
+    CONSTRAINTS,
+    I8,
+    I32,
+    I64,
+    SCALAR,
+    Builder,
+    bits_type,
+    extreme,
+    of_bits,
+    to_bits,
+)
+from anyshape_kernels.cuda.step import WARP
 from anyshape_kernels.dtypes import ITEMSIZE, DType
 
 GLOBAL, SHARED = 1, 3
-MOST_LANES = 16
+MOST_LANES = 32
 Values = list[ir.Value]
 
 
@@ -74,13 +90,110 @@ def write(b: Builder, dtype: DType, address: ir.Value, x: ir.Value) -> None:
     b.store(to_bits(b, dtype, x), at_global(b, address, bits_type(dtype)), align=ITEMSIZE[dtype])
 
 
-def active(b: Builder, lane: int, count: ir.Value) -> ir.Value:
-    # Each lane then costs one comparison of 32 bits. The clamping is shared by all of them.
-    clamped = extreme("<", b, "int64", extreme(">", b, "int64", count, I64(0)), I64(MOST_LANES))
-    return b.icmp_signed("<", I32(lane), b.trunc(clamped, I32))
+def clamped(b: Builder, count: ir.Value) -> ir.Value:
+    """As 32 bits, so that each lane costs one comparison."""
+    return b.trunc(extreme("<", b, "int64", extreme(">", b, "int64", count, I64(0)), I64(MOST_LANES)), I32)
 
 
-def joined(b: Builder, *arms: tuple[Values, ir.Block]) -> Values:
+def active(b: Builder, n: int, count: ir.Value) -> Values:
+    count = clamped(b, count)
+    return [b.icmp_signed("<", I32(lane), count) for lane in range(n)]
+
+
+def if_active(
+    b: Builder,
+    lane: int,
+    count: ir.Value,
+    text: str,
+    address: ir.Value,
+    given: Sequence[ir.Value] = (),
+    results: Sequence[ir.Type] = (),
+) -> Values:
+    """One access, if `lane` is below a clamped `count`; else the results are 0. Branches would be slow to compile."""
+    kinds = [*results, *(value.type for value in given)]
+    names = [f"${i}" for i in range(len(kinds) + 2)]
+    zeros = "".join(f"mov.b{kind.width} {name}, 0; " for name, kind in zip(names, results))
+    registers = "{" + ", ".join(names[:-2]) + "}" if len(kinds) > 1 else names[0]
+    access = text.format(registers=registers, address=names[-2])
+    code = f"{{ .reg .pred p; setp.gt.s32 p, {names[-1]}, {lane}; {zeros}@p {access}; }}"
+    constraints = ["=" * (i < len(results)) + CONSTRAINTS[str(kind)] for i, kind in enumerate([*kinds, I64, I32])]
+    returned = ir.LiteralStructType(results) if len(results) > 1 else results[0] if results else ir.VoidType()
+    signature = ir.FunctionType(returned, [*kinds[len(results) :], I64, I32])
+    value = b.asm(signature, code, ",".join([*constraints, "~{memory}"]), [*given, address, count], side_effect=True)
+    return [b.extract_value(value, i) for i in range(len(results))] if len(results) > 1 else [value]
+
+
+def register_type(dtype: DType) -> ir.IntType:
+    return I64 if ITEMSIZE[dtype] == 8 else I32
+
+
+def read_lane(b: Builder, dtype: DType, lane: int, count: ir.Value, address: ir.Value) -> ir.Value:
+    text = f"ld.global.u{8 * ITEMSIZE[dtype]} {{registers}}, [{{address}}]"
+    (bits,) = if_active(b, lane, count, text, address, results=[register_type(dtype)])
+    return of_bits(b, dtype, b.trunc(bits, bits_type(dtype)))
+
+
+def gather(b: Builder, dtype: DType, addresses: Values, count: ir.Value) -> Values:
+    count = clamped(b, count)
+    return [read_lane(b, dtype, lane, count, address) for lane, address in enumerate(addresses)]
+
+
+def scatter(b: Builder, dtype: DType, addresses: Values, lanes: Values, count: ir.Value, combine: str = "") -> None:
+    text, count = f"st.global.u{8 * ITEMSIZE[dtype]} [{{address}}], {{registers}}", clamped(b, count)
+    for lane, (address, x) in enumerate(zip(addresses, lanes, strict=True)):
+        value = SCALAR[combine](b, dtype, read_lane(b, dtype, lane, count, address), x) if combine else x
+        if_active(b, lane, count, text, address, [b.zext(to_bits(b, dtype, value), register_type(dtype))])
+
+
+def ramp(b: Builder, starts: Values, step: ir.Value, n: int) -> Values:
+    return [b.add(start, b.mul(step, I64(i))) for start in starts for i in range(n)]
+
+
+class Spacing(NamedTuple):
+    """The bytes from lane to lane: `stride`, or a warp's width of them where `woven` is not 0."""
+
+    stride: ir.Value
+    woven: ir.Value = I64(0)
+
+
+def by_best_way(
+    b: Builder,
+    dtype: DType,
+    n: int,
+    starts: Values,
+    spacing: Spacing,
+    count: ir.Value,
+    by_pieces: Callable[[str, int, list[tuple[int, ir.Value]]], Values],
+    by_lanes: Callable[[Values], Values],
+) -> Values:
+    """Branches to wide accesses where they can serve, else to one for each lane. Gives the words that the arm gave.
+
+    `by_pieces` gets the PTX type of a piece, its words, and each piece's first lane and address.
+    """
+    nbytes = n * ITEMSIZE[dtype]
+    width = min(nbytes // 4, 4)
+    misaligned = b.and_(b.trunc(reduce(b.or_, starts), I32), I32(4 * width - 1))
+    ragged = b.and_(clamped(b, count), I32(n - 1))
+    adjacent = b.icmp_signed("==", spacing.stride, I64(ITEMSIZE[dtype]))
+    whole = b.and_(adjacent, b.icmp_unsigned("==", b.or_(misaligned, ragged), I32(0)))
+    arms = []
+    # Each way has an arm of its own, so that its lanes' offsets are constants and take no registers.
+    with b.if_else(b.icmp_unsigned("!=", spacing.woven, I64(0))) as (woven, plain):
+        with woven:
+            arms.append((by_lanes(ramp(b, starts, b.mul(spacing.stride, I64(WARP)), n)), b.block))
+        with plain:
+            with b.if_else(whole, likely=True) as (wide, narrow):
+                with wide:
+                    offsets = range(0, nbytes, 4 * width)
+                    places = [(i * n, b.add(at, I64(offset))) for i, at in enumerate(starts) for offset in offsets]
+                    inner = [(by_pieces(f"v{width}.u32" if width > 1 else "u32", width, places), b.block)]
+                with narrow:
+                    inner.append((by_lanes(ramp(b, starts, spacing.stride, n)), b.block))
+            arms.append((joined(b, inner), b.block))
+    return joined(b, arms)
+
+
+def joined(b: Builder, arms: list[tuple[Values, ir.Block]]) -> Values:
     """The values of whichever arm of a branch was taken."""
     phis = [b.phi(value.type) for value in arms[0][0]]
     for values, block in arms:
@@ -89,48 +202,34 @@ def joined(b: Builder, *arms: tuple[Values, ir.Block]) -> Values:
     return phis
 
 
-def gather(b: Builder, dtype: DType, addresses: Values, count: ir.Value) -> Values:
-    # The assembler turns these branches into predicates, so the loads overlap.
-    lanes = []
-    for i, address in enumerate(addresses):
-        skipped = [lane_type(dtype)(0)], b.block
-        with b.if_then(active(b, i, count)):
-            taken = [read(b, dtype, address)], b.block
-        lanes += joined(b, taken, skipped)
-    return lanes
-
-
-def ramp(b: Builder, start: ir.Value, step: ir.Value, n: int) -> Values:
-    return [b.add(start, b.mul(step, I64(i))) for i in range(n)]
-
-
-def is_vector(b: Builder, dtype: DType, n: int, address: ir.Value, stride: ir.Value, count: ir.Value) -> ir.Value:
-    aligned = b.icmp_unsigned("==", b.and_(address, I64(min(n * ITEMSIZE[dtype], 16) - 1)), I64(0))
-    return b.and_(b.and_(aligned, b.icmp_signed("==", stride, I64(ITEMSIZE[dtype]))), active(b, n - 1, count))
-
-
-def load(b: Builder, dtype: DType, n: int, address: ir.Value, stride: ir.Value, count: ir.Value) -> Values:
+def load(b: Builder, dtype: DType, n: int, starts: Values, spacing: Spacing, count: ir.Value) -> Values:
     if n < 4:
-        return gather(b, dtype, ramp(b, address, stride, n), count)
+        return gather(b, dtype, ramp(b, starts, spacing.stride, n), count)
+
+    def by_pieces(kind: str, width: int, places: list[tuple[int, ir.Value]]) -> Values:
+        text, lanes = f"ld.global.{kind} {{registers}}, [{{address}}]", clamped(b, count)
+        return [word for lane, at in places for word in if_active(b, lane, lanes, text, at, results=[I32] * width)]
+
     # The arms meet on packed words, so the fast one need not wait for its load before the next load starts.
-    with b.if_else(is_vector(b, dtype, n, address, stride, count)) as (whole, by_lane):
-        with whole:
-            fast = read_words(b, at_global(b, address), n * ITEMSIZE[dtype] // 4), b.block
-        with by_lane:
-            slow = pack(b, dtype, gather(b, dtype, ramp(b, address, stride, n), count)), b.block
-    return unpack(b, dtype, n, joined(b, fast, slow))
+    def by_lanes(addresses: Values) -> Values:
+        return pack(b, dtype, gather(b, dtype, addresses, count))
+
+    return unpack(b, dtype, n * len(starts), by_best_way(b, dtype, n, starts, spacing, count, by_pieces, by_lanes))
 
 
-def store(b: Builder, dtype: DType, address: ir.Value, stride: ir.Value, lanes: Values, count: ir.Value) -> None:
-    def each_lane() -> None:
-        for i, (at, x) in enumerate(zip(ramp(b, address, stride, len(lanes)), lanes)):
-            with b.if_then(active(b, i, count)):
-                write(b, dtype, at, x)
+def store(b: Builder, dtype: DType, starts: Values, spacing: Spacing, lanes: Values, count: ir.Value) -> None:
+    n = len(lanes) // len(starts)
+    if n < 4:
+        return scatter(b, dtype, ramp(b, starts, spacing.stride, n), lanes, count)
 
-    if len(lanes) < 4:
-        return each_lane()
-    with b.if_else(is_vector(b, dtype, len(lanes), address, stride, count)) as (whole, by_lane):
-        with whole:
-            write_words(b, at_global(b, address), pack(b, dtype, lanes))
-        with by_lane:
-            each_lane()
+    def by_pieces(kind: str, width: int, places: list[tuple[int, ir.Value]]) -> Values:
+        text, words = f"st.global.{kind} [{{address}}], {{registers}}", pack(b, dtype, lanes)
+        for i, (lane, at) in enumerate(places):
+            if_active(b, lane, clamped(b, count), text, at, words[i * width : (i + 1) * width])
+        return []
+
+    def by_lanes(addresses: Values) -> Values:
+        scatter(b, dtype, addresses, lanes, count)
+        return []
+
+    by_best_way(b, dtype, n, starts, spacing, count, by_pieces, by_lanes)

@@ -15,7 +15,7 @@ from anyshape_kernels.cuda.lanes import access, scalar
 from anyshape_kernels.cuda.lanes.access import Values
 from anyshape_kernels.cuda.lanes.scalar import COMPARISONS, I1, I32, I64, SCALAR, Builder
 from anyshape_kernels.cuda.step import WARP
-from anyshape_kernels.dtypes import ITEMSIZE, DType
+from anyshape_kernels.dtypes import HALVES, ITEMSIZE, DType
 
 device = cuda.jit(device=True, forceinline=True)
 barrier = cuda.syncthreads
@@ -38,10 +38,18 @@ class Lanes(NamedTuple):
     values: Values
 
 
+class Starts(list[ir.Value]):
+    """Given as one int64, or as a lane for each of several vectors."""
+
+
+def vectors_at(starts: Any) -> int:
+    return starts.n if isinstance(starts, LanesType) else 1
+
+
 def primitive(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
     """Makes an intrinsic of a function that emits instructions.
 
-    It gets a builder, then each argument as its annotation says: Lanes, an int64 ir.Value, or else a literal's value.
+    It gets a builder, then each argument as its annotation says: Lanes, Starts, an int64 ir.Value, or else a literal.
     `result` gives its type from the same arguments, with lanes as their LanesType.
     """
 
@@ -50,18 +58,20 @@ def primitive(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]
 
         @wraps(emit)
         def typer(_: Any, *given: Any) -> Any:
-            if any(kind not in (Lanes, ir.Value) and not isinstance(t, types.Literal) for kind, t in zip(kinds, given)):
+            literal = [kind not in (Lanes, Starts, ir.Value) for kind in kinds]
+            if any(wanted and not isinstance(t, types.Literal) for wanted, t in zip(literal, given)):
                 return None  # Numba asks again, with literals
-            accepted = [types.int64 if kind is ir.Value else t for kind, t in zip(kinds, given)]
+            accepted = [t if wanted or isinstance(t, LanesType) else types.int64 for wanted, t in zip(literal, given)]
             known = [getattr(t, "literal_value", t) for t in accepted]
             returned = result(*known)
 
             def generate(context: Any, b: Builder, _: Any, args: Values) -> ir.Value:
                 for i, t in enumerate(accepted):
                     if isinstance(t, LanesType):
-                        known[i] = Lanes(t.dtype, [b.extract_value(args[i], lane) for lane in range(t.n)])
-                    elif kinds[i] is ir.Value:
-                        known[i] = args[i]
+                        values = [b.extract_value(args[i], lane) for lane in range(t.n)]
+                        known[i] = Starts(values) if kinds[i] is Starts else Lanes(t.dtype, values)
+                    elif not literal[i]:
+                        known[i] = Starts([args[i]]) if kinds[i] is Starts else args[i]
                 value = emit(b, *known)
                 if isinstance(value, list):
                     return cgutils.pack_array(b, value)
@@ -94,12 +104,12 @@ def register(name: str) -> Any:
     return read
 
 
-thread, block, blocks = register("tid"), register("ctaid"), register("nctaid")
+thread, threads, block, blocks = map(register, ("tid", "ntid", "ctaid", "nctaid"))
 
 
 @primitive(lambda address, n: types.UniTuple(types.int64, n))
 def words(b: Builder, address: ir.Value, n: int) -> Values:
-    return [access.read(b, "int64", at) for at in access.ramp(b, address, I64(8), n)]
+    return [access.read(b, "int64", at) for at in access.ramp(b, [address], I64(8), n)]
 
 
 @primitive(integer)
@@ -109,12 +119,28 @@ def quotient(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
 
 @primitive(lambda address, stride, dtype, n, count: LanesType(dtype, n))
 def load(b: Builder, address: ir.Value, stride: ir.Value, dtype: DType, n: int, count: ir.Value) -> Values:
-    return access.load(b, dtype, n, address, stride, count)
+    return access.load(b, dtype, n, [address], access.Spacing(stride), count)
 
 
 @primitive(nothing)
 def store(b: Builder, address: ir.Value, stride: ir.Value, v: Lanes, count: ir.Value) -> None:
-    access.store(b, v.dtype, address, stride, v.values, count)
+    access.store(b, v.dtype, [address], access.Spacing(stride), v.values, count)
+
+
+@primitive(lambda starts, woven, dtype, n, count: LanesType(dtype, n * starts.n))
+def load_row(b: Builder, starts: Lanes, woven: ir.Value, dtype: DType, n: int, count: ir.Value) -> Values:
+    return access.load(b, dtype, n, starts.values, access.Spacing(I64(ITEMSIZE[dtype]), woven), count)
+
+
+@primitive(nothing)
+def store_row(b: Builder, starts: Lanes, woven: ir.Value, v: Lanes, count: ir.Value) -> None:
+    access.store(b, v.dtype, starts.values, access.Spacing(I64(ITEMSIZE[v.dtype]), woven), v.values, count)
+
+
+@primitive(nothing)
+def prefetch(b: Builder, starts: Starts, n: int, count: ir.Value) -> None:
+    for i, start in enumerate(starts):
+        access.if_active(b, i * n, access.clamped(b, count), "prefetch.global.L2 [{address}]", start)
 
 
 @primitive(lambda addresses, dtype, count: LanesType(dtype, addresses.n))
@@ -124,10 +150,7 @@ def gather(b: Builder, addresses: Lanes, dtype: DType, count: ir.Value) -> Value
 
 @primitive(nothing)
 def scatter(b: Builder, addresses: Lanes, v: Lanes, count: ir.Value, combine: str) -> None:
-    for i, (address, x) in enumerate(zip(addresses.values, v.values)):
-        with b.if_then(access.active(b, i, count)):
-            value = SCALAR[combine](b, v.dtype, access.read(b, v.dtype, address), x) if combine else x
-            access.write(b, v.dtype, address, value)
+    access.scatter(b, v.dtype, addresses.values, v.values, count, combine)
 
 
 @primitive(integer)
@@ -163,9 +186,9 @@ def from_bits(b: Builder, bits: ir.Value, dtype: DType, n: int) -> Values:
     return [scalar.of_bits(b, dtype, b.trunc(bits, scalar.bits_type(dtype)))] * n
 
 
-@primitive(lambda start, step, n: LanesType("int64", n))
-def ramp(b: Builder, start: ir.Value, step: ir.Value, n: int) -> Values:
-    return access.ramp(b, start, step, n)
+@primitive(lambda starts, step, n: LanesType("int64", n * vectors_at(starts)))
+def ramp(b: Builder, starts: Starts, step: ir.Value, n: int) -> Values:
+    return access.ramp(b, starts, step, n)
 
 
 @primitive(integer)
@@ -185,7 +208,7 @@ def resize(b: Builder, v: Lanes, n: int) -> Values:
 
 @primitive(same)
 def keep(b: Builder, v: Lanes, count: ir.Value, other: Lanes) -> Values:
-    return [b.select(access.active(b, i, count), x, y) for i, (x, y) in enumerate(zip(v.values, other.values))]
+    return list(map(b.select, access.active(b, len(v.values), count), v.values, other.values))
 
 
 @primitive(lambda v, combine: LanesType(v.dtype, 1))
@@ -203,9 +226,9 @@ def prefix(b: Builder, v: Lanes, combine: str) -> Values:
 
 @primitive(same)
 def check(b: Builder, v: Lanes, ok: Lanes, count: ir.Value, status: ir.Value, fault: ir.Value) -> Values:
-    failed, offender = I1(0), v.values[0]
+    failed, offender, active = I1(0), v.values[0], access.active(b, len(v.values), count)
     for i in reversed(range(len(v.values))):
-        bad = b.and_(b.not_(ok.values[i]), access.active(b, i, count))
+        bad = b.and_(b.not_(ok.values[i]), active[i])
         failed, offender = b.or_(failed, bad), b.select(bad, v.values[i], offender)
     with b.if_then(failed, likely=False):
         swap = b.cmpxchg(access.at_global(b, status, I64), I64(0), b.add(fault, I64(1)), "monotonic", "monotonic")
@@ -216,6 +239,8 @@ def check(b: Builder, v: Lanes, ok: Lanes, count: ir.Value, status: ir.Value, fa
 
 @primitive(lambda v, dtype: LanesType(dtype, v.n))
 def cast(b: Builder, v: Lanes, dtype: DType) -> Values:
+    if v.dtype == "float32" and dtype in HALVES and len(v.values) > 1:
+        return [half for pair in zip(v.values[::2], v.values[1::2]) for half in scalar.narrow_pair(b, *pair, dtype)]
     return [scalar.cast(b, v.dtype, x, dtype) for x in v.values]
 
 

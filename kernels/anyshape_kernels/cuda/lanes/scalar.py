@@ -12,6 +12,10 @@ from anyshape_kernels.dtypes import FLOATS, HALVES, ITEMSIZE, DType
 I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
 
+# What inline assembly calls a register of each type.
+CONSTRAINTS = {"i16": "h", "i32": "r", "i64": "l", "float": "f"}
+HALF_NAMES = {"float16": "f16", "bfloat16": "bf16"}
+
 Builder: TypeAlias = ir.IRBuilder
 # (builder, the operands' dtype, *operands) -> result
 Emit = Callable[..., ir.Value]
@@ -39,6 +43,13 @@ def call(b: Builder, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
     return b.call(b.module.globals.get(name) or ir.Function(b.module, signature, name), args)
 
 
+def instruction(b: Builder, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
+    """One PTX instruction that LLVM has no name for."""
+    kinds, operands = [arg.type for arg in args], ", ".join(f"${i}" for i in range(1 + len(args)))
+    constraints = "=" + ",".join(CONSTRAINTS[str(kind)] for kind in (result, *kinds))
+    return b.asm(ir.FunctionType(result, kinds), f"{name} {operands};", constraints, args, side_effect=False)
+
+
 def libdevice(name: str, b: Builder, dtype: DType, *args: ir.Value) -> ir.Value:
     return call(b, f"__nv_{name}{'f' if dtype == 'float32' else ''}", args[0].type, *args)
 
@@ -54,6 +65,8 @@ def compare(operator: str, b: Builder, dtype: DType, x: ir.Value, y: ir.Value) -
 
 
 def extreme(operator: str, b: Builder, dtype: DType, x: ir.Value, y: ir.Value) -> ir.Value:
+    if dtype == "float32":
+        return instruction(b, "max.NaN.f32" if operator == ">" else "min.NaN.f32", F32, x, y)
     wins = compare(operator, b, dtype, x, y)
     return b.select(b.or_(wins, compare("!=", b, dtype, x, x)) if dtype in FLOATS else wins, x, y)
 
@@ -113,8 +126,10 @@ def pow_(b: Builder, dtype: DType, x: ir.Value, y: ir.Value) -> ir.Value:
     return b.select(vanishes, zero, following[0])
 
 
-def convert(b: Builder, instruction: str, result: ir.Type, constraints: str, x: ir.Value) -> ir.Value:
-    return b.asm(ir.FunctionType(result, [x.type]), f"{instruction} $0, $1;", constraints, [x], side_effect=False)
+def narrow_pair(b: Builder, low: ir.Value, high: ir.Value, dtype: DType) -> list[ir.Value]:
+    """Two float32 as halves, by one instruction."""
+    word = instruction(b, f"cvt.rn.{HALF_NAMES[dtype]}x2.f32", I32, high, low)
+    return [b.trunc(word, I16), b.trunc(b.lshr(word, I32(16)), I16)]
 
 
 def round_to_odd(b: Builder, x: ir.Value) -> ir.Value:
@@ -143,7 +158,7 @@ def cast(b: Builder, source: DType, x: ir.Value, dtype: DType) -> ir.Value:
     if source == "bfloat16":
         return cast(b, "float32", b.bitcast(b.shl(b.zext(x, I32), I32(16)), F32), dtype)
     if source == "float16":
-        return cast(b, "float32", convert(b, "cvt.f32.f16", F32, "=f,h", x), dtype)
+        return cast(b, "float32", instruction(b, "cvt.f32.f16", F32, x), dtype)
     if dtype == "bool":
         return compare("!=", b, source, x, x.type(0))
     if dtype in HALVES:
@@ -151,7 +166,7 @@ def cast(b: Builder, source: DType, x: ir.Value, dtype: DType) -> ir.Value:
             single = round_to_odd(b, x if source == "float64" else b.sext(x, I64))
         else:
             single = cast(b, source, x, "float32")
-        return convert(b, "cvt.rn.f16.f32" if dtype == "float16" else "cvt.rn.bf16.f32", I16, "=h,f", single)
+        return instruction(b, f"cvt.rn.{HALF_NAMES[dtype]}.f32", I16, single)
     if source in FLOATS:
         if dtype in FLOATS:
             return (b.fpext if dtype == "float64" else b.fptrunc)(x, target)

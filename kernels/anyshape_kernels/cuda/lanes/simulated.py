@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
-from anyshape_kernels.cuda.step import BLOCK, WARP
+from anyshape_kernels.cuda.step import WARP, Launch
 from anyshape_kernels.dtypes import FLOATS, FROM_NUMPY, HALVES, INTEGERS, NUMPY, DType
 from anyshape_kernels.untyped import round_to
 
 Lanes = np.ndarray
+# One int64, or a lane for each of several vectors.
+Starts = int | Lanes
 Lanewise = Callable[..., Lanes]
 # The first byte of some memory, and the byte after its last.
 Extent = tuple[int, int]
@@ -29,16 +31,16 @@ class _Launch(NamedTuple):
 _own = threading.local()
 
 
-def launch(kernel: Callable[[int], None], frame: int, grid: int, shared_bytes: int, extents: Sequence[Extent]) -> None:
+def run(launch: Launch, extents: Sequence[Extent]) -> None:
     """Runs a kernel that may touch only `extents`. The simulator takes one launch at a time."""
-    state = _Launch(extents, np.full(shared_bytes, 0xFF, np.uint8), {}, threading.Lock())
+    state = _Launch(extents, np.full(launch.shared_bytes, 0xFF, np.uint8), {}, threading.Lock())
 
     def each_thread() -> None:
         _own.launch = state
         with np.errstate(all="ignore"):
-            kernel(frame)
+            launch.kernel(launch.frame)
 
-    cuda.jit(each_thread)[grid, BLOCK]()
+    cuda.jit(each_thread)[launch.blocks, launch.threads]()
 
 
 def device(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -47,6 +49,10 @@ def device(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def thread() -> int:
     return cuda.threadIdx.x
+
+
+def threads() -> int:
+    return cuda.blockDim.x
 
 
 def block() -> int:
@@ -81,13 +87,25 @@ def words(address: int, n: int) -> tuple[int, ...]:
 
 def load(address: int, stride: int, dtype: DType, n: int, count: int) -> Lanes:
     """Lanes past `count` are 0. A card moves 16 bytes at a time where the lanes are all there, adjacent and aligned."""
-    if count < n or stride != NUMPY[dtype].itemsize or dtype == "bool":
-        return gather(ramp(address, stride, n), dtype, count)
-    return _memory(address, NUMPY[dtype], n).copy()
+    return gather(ramp(address, stride, n), dtype, count)
 
 
 def store(address: int, stride: int, v: Lanes, count: int) -> None:
     scatter(ramp(address, stride, len(v)), v, count, "")
+
+
+def load_row(starts: Lanes, woven: int, dtype: DType, n: int, count: int) -> Lanes:
+    """A vector of `n` lanes from each start. They are adjacent, or a warp's width apart if `woven`."""
+    return gather(ramp(starts, NUMPY[dtype].itemsize * (WARP if woven else 1), n), dtype, count)
+
+
+def store_row(starts: Lanes, woven: int, v: Lanes, count: int) -> None:
+    scatter(ramp(starts, v.itemsize * (WARP if woven else 1), len(v) // len(starts)), v, count, "")
+
+
+def prefetch(starts: Starts, n: int, count: int) -> None:
+    """Says that vectors of `n` lanes will soon be loaded from here."""
+    gather(ramp(starts, 0, n), "uint8", count)
 
 
 def gather(addresses: Lanes, dtype: DType, count: int) -> Lanes:
@@ -138,8 +156,8 @@ def from_bits(bits: int, dtype: DType, n: int) -> Lanes:
     return np.full(n, bits, np.int64).astype(f"u{NUMPY[dtype].itemsize}").view(NUMPY[dtype])
 
 
-def ramp(start: int, step: int, n: int) -> Lanes:
-    return np.array([start + step * i for i in range(n)], np.int64)
+def ramp(starts: Starts, step: int, n: int) -> Lanes:
+    return np.array([start + step * i for start in np.ravel(starts).tolist() for i in range(n)], np.int64)
 
 
 def first(v: Lanes) -> int:

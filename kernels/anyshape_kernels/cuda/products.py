@@ -1,0 +1,65 @@
+"""Rewrites matrix products before loops are fused."""
+
+from collections import Counter
+
+from anyshape_kernels.compiler.exprs import Exprs
+from anyshape_kernels.compiler.fuse import reads
+from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Routine, Store, View, Work
+from anyshape_kernels.compiler.strides import same, same_access
+from anyshape_kernels.dims import Dim, product
+from anyshape_kernels.dtypes import HALVES
+
+# Up to here a product is bound by reading its larger operand.
+THIN = 8
+
+
+def adapt(works: list[Work], outputs: list[Buffer], exprs: Exprs) -> list[Work]:
+    """A thin product becomes a loop, which can join its neighbours. Another rounds its own result, if that is next."""
+    readers = Counter([*outputs, *(buffer for work in works for buffer in reads(work))])
+    adapted: list[Work] = []
+    products: dict[Buffer, Routine] = {}
+    for work in works:
+        if isinstance(work, Routine) and work.name == "matmul":
+            (a, b), (result,) = work.operands, work.results
+            if result.shape[-2] <= THIN or result.shape[-1] <= THIN:
+                work = Loop(*as_reduction(a, b, result, exprs), work.origins)
+            elif readers[result.buffer] == 1:
+                products[result.buffer] = work
+        elif isinstance(work, Loop) and (routine := products.get(rounded_by(work))):
+            routine.results = (routine.results[0]._replace(buffer=work.stores[0].buffer),)
+            routine.origins |= work.origins
+            continue
+        adapted.append(work)
+    return adapted
+
+
+def rounded_by(loop: Loop) -> Buffer | None:
+    """The buffer that `loop` only rounds to halves, whole and in order, if there is one."""
+    store, *others = loop.stores
+    if others or store.index or store.value.detail != "cast" or store.value.dtype not in HALVES:
+        return None
+    (load,) = store.value.args
+    if load.kind != "load" or load.args or not load.access or not same_access(load.access, store.access):
+        return None
+    whole = same(load.detail.size, store.buffer.size) and same(load.detail.size, product(loop.shape))
+    return load.detail if whole else None
+
+
+def as_reduction(a: View, b: View, result: View, exprs: Exprs) -> tuple[tuple[Dim, ...], int, list[Store]]:
+    """The thin side varies fastest, so the teams that share a line of the other operand find it in cache."""
+    dtype = result.buffer.dtype
+    *batch, m, n = result.shape
+    sizes: dict[int | str, Dim] = {**dict(enumerate(batch)), **({"n": n, "m": m} if m <= THIN else {"m": m, "n": n})}
+    sizes = {axis: size for axis, size in sizes.items() if not same(size, 1)} | {"k": a.shape[-1]}
+
+    def access(view: View, axes: str) -> Access:
+        strides = dict(zip([*range(len(batch)), *axes], view.access.strides))
+        return Access(view.access.offset, tuple(strides.get(axis, 0) for axis in sizes))
+
+    def operand(view: View, axes: str) -> Expr:
+        value = exprs.make("load", view.buffer.dtype, (), view.buffer, access(view, axes))
+        return value if value.dtype == dtype else exprs.make("apply", dtype, (value,), "cast")
+
+    term = exprs.make("apply", dtype, (operand(a, "mk"), operand(b, "kn")), "mul")
+    total = exprs.make("reduce", dtype, (term,), "add")
+    return tuple(sizes.values()), len(sizes) - 1, [Store(result.buffer, access(result, "mn"), total)]
