@@ -21,6 +21,18 @@ class Candidate(NamedTuple):
     token: int
 
 
+def branched(seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A slot for each new beam, and the mask by which it sees that and what its parent has `seen`.
+
+    Nothing in the cache has to move. Slots that only dropped beams saw are used again, which keeps attention short.
+    """
+    width, used = seen.shape
+    mask = np.hstack([seen, np.zeros((width, width), bool)])
+    slots = np.flatnonzero(~mask.any(axis=0))[:width]
+    mask[np.arange(width), slots] = True
+    return slots, mask[:, : max(used, slots[-1] + 1)]
+
+
 class Decoder:
     """Continues prompts. The cache is kept between them, so only what a prompt adds to the last is read again."""
 
@@ -57,7 +69,7 @@ class Decoder:
         """Up to `limit` tokens, as far as the token `end`."""
         tokens = self._unread(prompt)
         for _ in range(limit):
-            token = self.best_token(*self._inputs(tokens, self._causal(tokens))).item()
+            token = self.best_token(*self._inputs(tokens, *self._causal(tokens))).item()
             self._held += tokens
             yield token
             if token == end:
@@ -67,7 +79,7 @@ class Decoder:
     def beam_search(self, prompt: Sequence[int], limit: int, end: int | None, width: int) -> list[int]:
         """The continuation with the best mean log-probability, by the default rules of `transformers`."""
         tokens = self._unread(prompt)
-        mask = self._causal(tokens)
+        slots, mask = self._causal(tokens)
         beams = [Candidate(0.0, 0, 0)]
         history: list[list[Candidate]] = []
         # For the best of the beams that have ended: the mean score, the length and the last step.
@@ -75,7 +87,7 @@ class Decoder:
         for length in range(1, limit + 1):
             scores = np.array([[beam.score] for beam in beams], np.float32)
             # Twice the width leaves enough to go on with, even if every beam could end here.
-            totals, places, vocabulary = self._best_candidates(*self._inputs(tokens, mask), scores, 2 * width)
+            totals, places, vocabulary = self._best_candidates(*self._inputs(tokens, slots, mask), scores, 2 * width)
             self._held = list(prompt)
             found = [Candidate(total, *divmod(at, vocabulary)) for total, at in zip(totals.tolist(), places.tolist())]
 
@@ -86,9 +98,8 @@ class Decoder:
             if len(ended) == width and beams[0].score / length <= ended[-1][0]:
                 break
             history.append(beams)
-            # A beam sees what its parent saw, and itself. Nothing in the cache has to move.
             tokens = [beam.token for beam in beams]
-            mask = np.hstack([mask[[beam.parent for beam in beams]], np.eye(width, dtype=bool)])
+            slots, mask = branched(mask[[beam.parent for beam in beams]])
 
         _, length, last = ended[0]
         steps = [*history[: length - 1], [last] * width]
@@ -104,15 +115,20 @@ class Decoder:
         del self._held[same:]
         return list(prompt[same:])
 
-    def _causal(self, tokens: list[int]) -> np.ndarray:
+    def _causal(self, tokens: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        """The slots and the mask of tokens that follow those held."""
         # `is_causal` would align the first query with the first key, which is wrong over a filled cache.
-        return np.tri(len(tokens), len(self._held) + len(tokens), len(self._held), dtype=bool)
+        used = np.arange(len(self._held) + len(tokens))
+        slots = used[len(self._held) :]
+        return slots, used <= slots[:, None]
 
-    def _inputs(self, tokens: list[int], mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[Resident]]:
-        """The arguments of a step, whose tokens take the last slots that the mask covers."""
+    def _inputs(
+        self, tokens: list[int], slots: np.ndarray, mask: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[Resident]]:
+        """The arguments of a step."""
         used = mask.shape[1]
         padded = np.zeros((len(tokens), used + -used % MASK_STEP), bool)
         padded[:, :used] = mask
-        while (slots := self.cache[0].shape[3]) < padded.shape[1]:
-            self._grow(self.cache, max(slots, FEWEST_SLOTS))
-        return np.array([tokens], np.int64), np.arange(used - len(tokens), used), padded, self.cache
+        while (room := self.cache[0].shape[3]) < padded.shape[1]:
+            self._grow(self.cache, max(room, FEWEST_SLOTS))
+        return np.array([tokens], np.int64), slots, padded, self.cache
