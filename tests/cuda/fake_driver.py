@@ -90,9 +90,12 @@ class FakeDriver:
         return []
 
     def GraphAddKernelNode(self, graph, after, count, node):
-        assert after == graph[-1:] and count == len(after)
         graph.append(self._launch(node.gridDimX, node.kernelParams))
         return graph[-1]
+
+    def GraphAddDependencies(self, graph, earlier, later, edges, count):
+        assert (earlier, later) == (graph[:-1], graph[1:]) and count == len(edges) == len(later)
+        assert all(edge.type == edge.from_port == (self.capability >= (9, 0)) for edge in edges)
 
     def GraphInstantiate(self, graph, flags):
         return list(graph)

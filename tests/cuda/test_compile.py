@@ -27,6 +27,7 @@ def compiled(source):
         ptx = to_ptx(kernel, capability)
         assert ".target sm_{}{}".format(*capability) in ptx
         assert to_cubin(ptx, capability).startswith(b"\x7fELF")
+        assert ("griddepcontrol.wait" in ptx) == (capability >= (9, 0))
         yield ptx
 
 
@@ -68,7 +69,10 @@ def test_half_weights_are_read_in_place(fake_engine):
 def scalar_kernel(dtype, formulas):
     lines = [f'{name} = load(frame + {i}, 0, "{dtype}", 1, 1)' for name, i in (("x", 0), ("y", 8))]
     lines += [f"store(frame + {16 + 8 * i}, 0, {formula}, 1)" for i, formula in enumerate(formulas)]
-    return "from anyshape_kernels.cuda.lanes import *\ndef kernel(frame):\n    " + "\n    ".join(lines)
+    return (
+        "from anyshape_kernels.cuda.lanes import *\ndef kernel(frame):\n    wait_for_earlier()\n    "
+        + "\n    ".join(lines)
+    )
 
 
 @pytest.mark.parametrize("dtype", ALL)

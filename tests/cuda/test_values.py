@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from anyshape_kernels import cuda
+from anyshape_kernels.cuda.step import MOST_THREADS, WARP
 from anyshape_kernels.dtypes import ALL, NUMPY
 from anyshape_kernels.errors import Cancelled, InvalidData, TooLarge
 from anyshape_kernels.program import Call, Program
 from anyshape_kernels.runtime.engine import Engine
-from anyshape_kernels.tensor import Tensor
+from anyshape_kernels.tensor import Spec, Tensor
 from tests.cuda.templates import GRADIENTS, LONG, MIXED_PRODUCT, VALUES, integers, normal
 from tests.ops.case import run
 from tests.ops.judge import assert_close, assert_gradients, assert_values
@@ -91,6 +92,52 @@ def test_one_plan_serves_growing_sizes(engine):
         assert_values(case, case.run(engine))
 
 
+BY_SHAPE = {
+    "add": lambda x: case_of("add", {"x": x, "y": x[0].copy()}),
+    "transpose": lambda x: case_of("transpose", {"x": x}, perm=[1, 0]),
+    "flip": lambda x: case_of("flip", {"x": x}, axis=[1]),
+    "tril": lambda x: case_of("tril", {"x": x}, diagonal=x.shape[1] // 2),
+    "sum along": lambda x: case_of("sum", {"x": x}, axis=1),
+    "sum down": lambda x: case_of("sum", {"x": x}, axis=0),
+    "argmax": lambda x: case_of("argmax", {"x": x}, axis=1),
+    "cumsum": lambda x: case_of("cumsum", {"x": x}, axis=1),
+    "softmax along": lambda x: case_of("softmax", {"x": x}, axis=1),
+    "softmax down": lambda x: case_of("softmax", {"x": x}, axis=0),
+    "gather": lambda x: case_of("take_along_axis", {"x": x, "indices": integers(*x.shape, below=x.shape[1])}, axis=1),
+}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("name", BY_SHAPE)
+def test_rows_that_end_anywhere_in_a_thread_a_warp_or_a_block(engine, name, dtype):
+    rng = np.random.default_rng(0)
+    for threads in (1, WARP, 3 * WARP, MOST_THREADS + WARP):
+        lanes = threads * 32
+        for columns in (lanes - 8 * rng.integers(4), lanes + 1, rng.integers(2, lanes)):
+            case = BY_SHAPE[name](rng.integers(-8, 8, (rng.integers(2, 5), columns)).astype(NUMPY[dtype]))
+            assert_values(case, case.run(engine), dtype)
+
+
+def test_thin_products_join_what_follows_them(engine):
+    calls = [Call(name, "matmul", {"x": "x", "y": f"{name}_weight"}, {"transpose_y": True}) for name in ("gate", "up")]
+    program = Program((*calls, Call("out", "multiply", {"x": "gate", "y": "up"}, {})), ("out",))
+    x, gate, up = normal(1, 37), normal(11, 37), normal(11, 37)
+    given = tensors(x=x, gate_weight=gate, up_weight=up)
+    assert len(engine.explain(program, given)["kernels"]) == 1
+    assert_close(engine.execute(program, given)["out"].numpy(), (x.astype(float) @ gate.T) * (x.astype(float) @ up.T))
+
+
+def test_a_product_that_is_wanted_whole_too_is_not_rounded(engine):
+    calls = (
+        Call("whole", "matmul", {"x": "x", "y": "x"}, {}),
+        Call("half", "cast", {"x": "whole"}, {"dtype": "float16"}),
+    )
+    x = normal(9, 9)
+    for outputs in (("whole", "half"), ("half",)):
+        for result in engine.execute(Program(calls, outputs), tensors(x=x)).values():
+            assert_close(result.numpy(), x.astype(float) @ x)
+
+
 @pytest.mark.parametrize("bad", [9, -10, 2**63 - 1])
 @pytest.mark.parametrize("name", ["gather rows", "gather lanes", "scatter rows", "scatter lanes", "gather_tree"])
 def test_a_bad_index_is_refused_and_the_next_call_served(engine, name, bad):
@@ -125,6 +172,11 @@ def test_endless_work_is_refused(engine):
     calls = Call("wide", "expand", {"x": "x"}, {"shape": [10**8, 10**8]}), Call("out", "sum", {"x": "wide"}, {})
     with pytest.raises(TooLarge, match="cannot be stopped"):
         engine.execute(Program(calls, ("out",)), tensors(x=normal(1, 1)))
+
+
+def test_more_blocks_than_a_launch_can_have_are_refused(engine):
+    with pytest.raises(TooLarge, match="blocks"):
+        engine.explain(Program.of_op("logsumexp", {"x": "x"}, {"axis": 1}), {"x": Spec("float32", (1 << 32, 4096))})
 
 
 def test_threads_share_a_plan(engine):

@@ -36,6 +36,7 @@ from anyshape_kernels.cuda.lanes import (
     store,
     sub,
     thread,
+    wait_for_earlier,
     words,
 )
 from anyshape_kernels.cuda.step import (
@@ -199,6 +200,7 @@ def forward(dtype: DType, stored: DType) -> Kernel:
 
     def kernel(frame: int) -> None:
         batches, heads, groups, queries, keys, _, width, causal = words(frame, 8)
+        wait_for_earlier()
         for row in range(block(), batches * heads * groups * queries, blocks()):
             head, query = unflatten(row, heads, groups, queries)
             out, seen = row_of(frame + OUT, head, query)[0], min(keys, query + 1) if causal else keys
@@ -217,6 +219,7 @@ def query_gradient(dtype: DType, stored: DType) -> Kernel:
 
     def kernel(frame: int) -> None:
         batches, heads, groups, queries, keys, depth, _, causal = words(frame, 8)
+        wait_for_earlier()
         zero, one = from_bits(0, dtype, 1), from_bits(unit, dtype, 1)
         for row in range(block(), batches * heads * groups * queries, blocks()):
             head, query = unflatten(row, heads, groups, queries)
@@ -246,6 +249,7 @@ def key_gradients(dtype: DType, stored: DType) -> Kernel:
 
     def kernel(frame: int) -> None:
         batches, heads, groups, queries, keys, depth, width = words(frame, 7)
+        wait_for_earlier()
         one = from_bits(unit, dtype, 1)
         for row in range(block(), batches * heads * keys, blocks()):
             own, key = unflatten(row, heads, 1, keys)
@@ -276,6 +280,7 @@ def mask_gradient(dtype: DType, stored: DType) -> Kernel:
         return shape[0] * shape[1] * shape[2] * shape[3] * shape[4]
 
     def kernel(frame: int) -> None:
+        wait_for_earlier()
         out, own, summed = (
             words(frame + FIRST_GRAD, 1)[0],
             words(frame + FIRST_GRAD + 8, 5),

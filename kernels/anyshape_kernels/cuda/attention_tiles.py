@@ -38,6 +38,7 @@ from anyshape_kernels.cuda.lanes import (
     store,
     sub,
     thread,
+    wait_for_earlier,
     words,
 )
 from anyshape_kernels.cuda.step import Kernel
@@ -70,6 +71,7 @@ def forward_by_tiles(dtype: DType, stored: DType) -> Kernel:
 
     def kernel(frame: int) -> None:
         batches, heads, groups, queries, keys, depth, width, causal = words(frame, 8)
+        wait_for_earlier()
         # Neighbours hold the same queries, so that a warp can total their scores alone.
         x, y = split(thread(), SIDE)
         zero = from_bits(0, dtype, 4)

@@ -12,7 +12,7 @@ from cuda.bindings import driver
 
 from anyshape_kernels.cuda.blas import Blas, Gemm
 from anyshape_kernels.cuda.compile import cached_cubin
-from anyshape_kernels.cuda.step import Launch
+from anyshape_kernels.cuda.step import STARTS_EARLY_FROM, Launch
 from anyshape_kernels.errors import Busy
 from anyshape_kernels.runtime.memory import Pool
 
@@ -163,13 +163,18 @@ class Card:
         # Built node by node: capturing a stream would forbid other threads to free memory meanwhile.
         graph = self._call(driver.cuGraphCreate, 0)
         try:
-            after: list[Any] = []
+            nodes = []
             for kernel, blocks, threads, shared_bytes, frame in launches:
                 node, parameters = driver.CUDA_KERNEL_NODE_PARAMS(), Parameters(frame)
                 node.func, node.sharedMemBytes, node.kernelParams = kernel.handle, shared_bytes, parameters.address
                 node.gridDimX, node.gridDimY, node.gridDimZ = blocks, 1, 1
                 node.blockDimX, node.blockDimY, node.blockDimZ = threads, 1, 1
-                after = [call(driver.cuGraphAddKernelNode, graph, after, len(after), node)]
+                nodes.append(call(driver.cuGraphAddKernelNode, graph, [], 0, node))
+            edge, edges = driver.CUgraphEdgeData(), len(nodes) - 1
+            if self.capability[0] >= STARTS_EARLY_FROM:
+                edge.type = int(driver.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC)
+                edge.from_port = driver.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
+            call(driver.cuGraphAddDependencies, graph, nodes[:-1], nodes[1:], [edge] * edges, edges)
             executable = call(driver.cuGraphInstantiate, graph, 0)
         finally:
             call(driver.cuGraphDestroy, graph)

@@ -2,7 +2,7 @@
 
 from anyshape_kernels.compiler.loops import Routine
 from anyshape_kernels.cuda.common import checked, own_items, split
-from anyshape_kernels.cuda.lanes import and_, cast, first, le, load, lt, ramp, store, words
+from anyshape_kernels.cuda.lanes import and_, cast, first, le, load, lt, ramp, store, wait_for_earlier, words
 from anyshape_kernels.cuda.step import BLOCK, Kernel, Step, byte_strides, instance, start_of, striding
 from anyshape_kernels.dims import ceil_div
 from anyshape_kernels.dtypes import ITEMSIZE, DType
@@ -21,6 +21,7 @@ def follow(dtype: DType) -> Kernel:
 
     def kernel(frame: int) -> None:
         ids, id_step, id_batch, id_beam, parents, parent_step, parent_batch, parent_beam = words(frame, 8)
+        wait_for_earlier()
         out, steps, batches, beams = words(frame + 64, 4)
         item, onward = own_items()
         while item < batches * beams:

@@ -86,7 +86,7 @@ class LoopKernel(PointWriter):
         head = [f"{', '.join(names)} = words(frame, {len(names)})", *(f"{name} &= 0xFFFF" for name in SMALL_GEOMETRY)]
         head += ["if block() * teams >= items:", "    return"]
         head += [f'c{i} = from_bits(c{i}_bits, "{dtype}", {n})' for i, (_, dtype, n) in enumerate(self.constants)]
-        head += self.find_item() + self.find_lanes() + self.find_rows(axes=8 * len(names))
+        head += self.find_item() + self.find_lanes() + self.find_rows(axes=8 * len(names)) + ["wait_for_earlier()"]
         body = "\n".join([*(f"    {line}" for line in head), *self.lines])
         called = set(re.findall(r"(\w+)\(", body)) | {expr.detail for stage in self.stages for expr in stage.reductions}
         return (

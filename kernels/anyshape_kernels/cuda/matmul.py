@@ -4,7 +4,7 @@ from anyshape_kernels.compiler.loops import Routine
 from anyshape_kernels.cuda import SIMULATED
 from anyshape_kernels.cuda.blas import gemm_step
 from anyshape_kernels.cuda.common import locate, split
-from anyshape_kernels.cuda.lanes import block, blocks, cast, from_bits, quotient, store, thread, words
+from anyshape_kernels.cuda.lanes import block, blocks, cast, from_bits, quotient, store, thread, wait_for_earlier, words
 from anyshape_kernels.cuda.step import BUSY_BLOCKS, Kernel, Step, axes_words, byte_strides, instance, start_of, striding
 from anyshape_kernels.cuda.tiles import LEFT, RIGHT, SIDE, TILE, fetcher, multiply_tiles, shared_bytes
 from anyshape_kernels.dims import ceil_div, maximum, product
@@ -35,6 +35,7 @@ def tiled(a_dtype: DType, b_dtype: DType, result: DType) -> Kernel:
 
     def kernel(frame: int) -> None:
         a, a_down, a_inward, b, b_inward, b_across, out, m, n, depth, tiles, rank = words(frame, 12)
+        wait_for_earlier()
         y, x = split(thread(), SIDE)
         zero = from_bits(0, dtype, 4)
         for tile in range(block(), tiles, blocks()):

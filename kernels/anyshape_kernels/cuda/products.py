@@ -17,7 +17,7 @@ def adapt(works: list[Work], outputs: list[Buffer], exprs: Exprs) -> list[Work]:
     """A thin product becomes a loop, which can join its neighbours. Another rounds its own result, if that is next."""
     readers = Counter([*outputs, *(buffer for work in works for buffer in reads(work))])
     adapted: list[Work] = []
-    products: dict[Buffer, Routine] = {}
+    products: dict[Buffer | None, Routine] = {}
     for work in works:
         if isinstance(work, Routine) and work.name == "matmul":
             (a, b), (result,) = work.operands, work.results

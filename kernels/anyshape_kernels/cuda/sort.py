@@ -21,6 +21,7 @@ from anyshape_kernels.cuda.lanes import (
     quotient,
     ramp,
     store,
+    wait_for_earlier,
     words,
 )
 from anyshape_kernels.cuda.step import BLOCK, Address, Kernel, Step, axes_words, instance, start_of, striding
@@ -84,6 +85,7 @@ def merge(dtype: DType) -> Kernel:
 
     def kernel(frame: int) -> None:
         keys, stride, indices, new_keys, new_indices, items, length, k, width, ways, descending, rank = words(frame, 12)
+        wait_for_earlier()
         runs, held = quotient(length + width - 1, width), min(k, width)
         new_runs, new_held = quotient(runs + ways - 1, ways), min(k, width * ways)
         item, onward = own_items()

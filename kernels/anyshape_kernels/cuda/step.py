@@ -23,6 +23,9 @@ WARP, BLOCK, MOST_THREADS = (2, 4, 6) if SIMULATED else (32, 256, 512)
 # The blocks that keep a card busy, and the most that a kernel needs if it strides over its work.
 BUSY_BLOCKS, STRIDING_BLOCKS = (4, 2) if SIMULATED else (2048, 4096)
 
+# From this compute capability on, a kernel can be started while the one before it ends.
+STARTS_EARLY_FROM = 9
+
 # Two words lie before each frame: the address of the plan's status, and how many faults the steps before it have.
 HEADER = 2
 

@@ -179,7 +179,8 @@ class Table:
                 if not (kernel and stretch and index % STEPS_BETWEEN_STOPS):
                     stretch = stretches[index] = []
                 if kernel:
-                    stretch.append(Launch(kernel, *grids[index].tolist(), step.shared_bytes, self._address + 8 * frame))
+                    blocks, threads = grids[index].tolist()
+                    stretch.append(Launch(kernel, blocks, threads, step.shared_bytes, self._address + 8 * frame))
             recorded = {index: self._card.record(each) if each else None for index, each in stretches.items()}
             self._recorded.put(key, recorded, 1)
         return recorded

@@ -13,8 +13,8 @@ from numba.cuda.extending import intrinsic, models, register_model
 
 from anyshape_kernels.cuda.lanes import access, scalar
 from anyshape_kernels.cuda.lanes.access import Values
-from anyshape_kernels.cuda.lanes.scalar import COMPARISONS, I1, I32, I64, SCALAR, Builder
-from anyshape_kernels.cuda.step import WARP
+from anyshape_kernels.cuda.lanes.scalar import COMPARISONS, I1, I8, I32, I64, SCALAR, Builder
+from anyshape_kernels.cuda.step import STARTS_EARLY_FROM, WARP
 from anyshape_kernels.dtypes import HALVES, ITEMSIZE, DType
 
 device = cuda.jit(device=True, forceinline=True)
@@ -105,6 +105,20 @@ def register(name: str) -> Any:
 
 
 thread, threads, block, blocks = map(register, ("tid", "ntid", "ctaid", "nctaid"))
+
+
+@primitive(nothing)
+def wait_for_earlier(b: Builder) -> None:
+    """It also lets the next kernel start. Older cards start none early."""
+    name = b.module.globals.get("architecture")
+    if name is None:
+        text = ir.Constant(ir.ArrayType(I8, 12), bytearray(b"__CUDA_ARCH\0"))
+        name = ir.GlobalVariable(b.module, text.type, "architecture")
+        name.linkage, name.global_constant, name.initializer = "private", True, text
+    architecture = scalar.call(b, "__nvvm_reflect", I32, b.bitcast(name, I8.as_pointer()))
+    with b.if_then(b.icmp_signed(">=", architecture, I32(100 * STARTS_EARLY_FROM))):
+        code = "griddepcontrol.wait; griddepcontrol.launch_dependents;"
+        b.asm(ir.FunctionType(ir.VoidType(), []), code, "~{memory}", [], side_effect=True)
 
 
 @primitive(lambda address, n: types.UniTuple(types.int64, n))

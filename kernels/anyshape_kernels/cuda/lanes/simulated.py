@@ -36,7 +36,7 @@ def run(launch: Launch, extents: Sequence[Extent]) -> None:
     state = _Launch(extents, np.full(launch.shared_bytes, 0xFF, np.uint8), {}, threading.Lock())
 
     def each_thread() -> None:
-        _own.launch = state
+        _own.launch, _own.has_waited = state, False
         with np.errstate(all="ignore"):
             launch.kernel(launch.frame)
 
@@ -66,6 +66,11 @@ def blocks() -> int:
 def barrier() -> None:
     """Every thread of the block must come to the same one."""
     cuda.syncthreads()
+
+
+def wait_for_earlier() -> None:
+    """A kernel may start before the last has ended. Until it has called this, it may read only its frame."""
+    _own.has_waited = True
 
 
 def quotient(x: int, y: int) -> int:
@@ -109,6 +114,7 @@ def prefetch(starts: Starts, n: int, count: int) -> None:
 
 
 def gather(addresses: Lanes, dtype: DType, count: int) -> Lanes:
+    assert _own.has_waited
     v, stored = np.zeros(len(addresses), NUMPY[dtype]), NUMPY["uint8" if dtype == "bool" else dtype]
     for i, address in enumerate(addresses[: max(count, 0)].tolist()):
         v[i : i + 1] = _memory(address, stored)
@@ -117,6 +123,7 @@ def gather(addresses: Lanes, dtype: DType, count: int) -> Lanes:
 
 def scatter(addresses: Lanes, v: Lanes, count: int, combine: str) -> None:
     """Lane by lane, in order. `combine` names the function that folds a lane into what is there, or is empty."""
+    assert _own.has_waited
     for i, address in enumerate(addresses[: max(count, 0)].tolist()):
         place = _memory(address, v.dtype)
         place[:] = globals()[combine](place, v[i : i + 1]) if combine else v[i : i + 1]
