@@ -121,3 +121,21 @@ def test_rows_that_start_off_a_cache_line_and_results_that_are_streamed(engine, 
     out = run(engine, program, x=x, row=row)
     np.testing.assert_array_equal(out["below"], x - x.max(1, keepdims=True))
     np.testing.assert_array_equal(out["shifted"], x + row)
+
+
+@pytest.mark.parametrize("shape", [(5, 37), (5000, 3), (3, 5000)])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_sum_from_the_end_is_one_kernel_and_right_whether_or_not_it_is_flipped_back(engine, shape, axis):
+    x, along = normal(*shape, dtype=np.float64), {"axis": axis}
+    nodes = node("a", "flip", along, x="x"), node("b", "cumsum", along, x="a"), node("c", "flip", along, x="b")
+    totals = np.flip(x, axis).cumsum(axis)
+    assert len(kernels(engine, graph(*nodes), x=x)) == 1
+    np.testing.assert_allclose(run(engine, graph(*nodes), x=x)["c"], np.flip(totals, axis), atol=1e-10)
+    np.testing.assert_allclose(run(engine, graph(*nodes[:2]), x=x)["b"], totals, atol=1e-10)
+
+
+def test_the_gradient_of_a_norm_keeps_no_copy_of_its_input(engine):
+    x, names = normal(100, 300), ("x", "weight", "bias", "out_grad")
+    program = Program.of_op("layer_norm_grad", {name: name for name in names}, {"normalized_shape": [300]})
+    given = tensors(x=x, weight=x[0], bias=x[0], out_grad=x)
+    assert engine.explain(program, given)["peak_memory"] < 1.1 * x.nbytes

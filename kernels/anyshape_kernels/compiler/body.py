@@ -19,6 +19,10 @@ from anyshape_kernels.untyped import round_to
 COSTLY = frozenset({"exp", "expm1", "log", "log1p", "log2", "sin", "cos", "tanh", "erf", "pow_", "fmod"})
 
 
+def is_costly(expr: Expr) -> bool:
+    return expr.kind == "apply" and expr.detail in COSTLY
+
+
 def merge_axes(loop: Loop) -> Loop:
     """Joins neighbouring axes that every access walks evenly. At least one axis is left."""
     if not loop.shape:
@@ -118,7 +122,7 @@ def stages(loop: Loop, axis: int, keep_costly: bool) -> list[Stage]:
     def need(expr: Expr, stage: Stage) -> None:
         if expr not in varies or computed_in.get(expr) is stage or expr in stage.recalled:
             return
-        if keep_costly and expr in computed_in and expr.kind == "apply" and expr.detail in COSTLY:
+        if keep_costly and expr in computed_in and is_costly(expr):
             stage.recalled.append(expr)
             if expr not in computed_in[expr].kept:
                 computed_in[expr].kept.append(expr)

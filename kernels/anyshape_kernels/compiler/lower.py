@@ -25,7 +25,7 @@ from anyshape_kernels.compiler.strides import (
     same_access,
     sliced,
 )
-from anyshape_kernels.dims import Dim, eq, product
+from anyshape_kernels.dims import Dim, eq, hint, product
 from anyshape_kernels.dtypes import FLOATS, HALVES, DType
 from anyshape_kernels.ir import Node, Origin, Trace
 from anyshape_kernels.tensor import Shape
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 HEAVIEST = 48
 # As light as a load and a cast: cheaper to repeat than to store.
 LIGHT = 2
-QUICK, QUICK_STEPS = frozenset({"cast", "lt", "le", "and_"}), 6
+QUICK, QUICK_STEPS = frozenset({"cast", "lt", "le", "and_", "add", "sub", "mul"}), 6
 # Each routine's results are zero when one of these operands is empty.
 VANISHES_WITH = {"matmul": (0,), "attention": (2,), "attention_grad": (2, 3), "argsort": (), "gather_tree": ()}
 # The operands that it reads as halves.
@@ -275,7 +275,14 @@ class Lowering:
     def scan(self, out: Value, x: Lazy, combine: Combine, axis: int) -> Lazy:
         if same(x.shape[axis], 1):
             return x
-        return self.copied(self.computed("scan", out.dtype, x.shape, [x], combine), axis)
+        totals = self.computed("scan", out.dtype, x.shape, [x], combine)
+        if not any(expr.access and hint(expr.access.strides[axis]) < 0 for expr in walk([x.expr])):
+            return self.copied(totals, axis)
+        # What was flipped to be summed from the end is mostly flipped back, and is then in place already.
+        buffer, (_, strides) = Buffer(out.dtype, product(x.shape)), contiguous(x.shape)
+        backwards = Access((x.shape[axis] - 1) * strides[axis], replaced(strides, axis, -strides[axis]))
+        self.emit(buffer, backwards, totals, axis)
+        return self.loaded(buffer, x.shape, backwards)
 
     def scaled(self, index: Lazy, stride: Dim) -> Lazy:
         if stride == 1:
@@ -317,10 +324,17 @@ class Lowering:
 
 
 def is_repeatable(x: Lazy) -> bool:
-    """Whether computing it again for each use costs no more than reading it back: a few quick steps from one load."""
+    """Whether computing it again for each use costs no more than reading it back: a few quick steps from one load.
+
+    What is broadcast into those steps does not count, since it is small and has been made light.
+    """
     if x.weight <= LIGHT or x.weight > 2 * QUICK_STEPS:
         return x.weight <= LIGHT
-    parts = [expr for expr in walk([x.expr]) if expr.kind != "constant"]
+    axes: dict[Expr, set[int]] = {}
+    for expr in walk([x.expr]):
+        own = {axis for axis, stride in enumerate(expr.access.strides) if stride != 0} if expr.access else set()
+        axes[expr] = own.union(*(axes[arg] for arg in expr.args))
+    parts = [expr for expr in axes if axes[expr] == axes[x.expr] and expr.kind != "constant"]
     is_quick = all(expr.kind != "apply" or expr.detail in QUICK for expr in parts)
     return is_quick and len(parts) <= QUICK_STEPS and sum(expr.kind == "load" for expr in parts) <= 1
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from anyshape_kernels.compiler.body import COSTLY, axes_by_locality, merge_axes, varying
+from anyshape_kernels.compiler.body import axes_by_locality, is_costly, merge_axes, varying
 from anyshape_kernels.compiler.exprs import Exprs, accesses, roots, walk
 from anyshape_kernels.compiler.loops import Access, Buffer, Loop
 from anyshape_kernels.compiler.strides import contiguous
@@ -18,8 +18,8 @@ from anyshape_kernels.dtypes import ITEMSIZE
 from anyshape_kernels.tensor import Shape
 
 TILE_POINTS = 1 << 13
-# Both sides of a transposed tile stay in the first-level cache.
-TRANSPOSED_TILE = 64
+# A transposed tile is one vector wide, so that it reads no more streams than the prefetchers follow, and this tall.
+TRANSPOSED_ROWS = 1 << 10
 STRIP_COLUMNS, NARROWEST_STRIP = 2048, 448
 # Narrower, so that a later pass finds the strip in cache.
 REVISITED_STRIP_COLUMNS = 256
@@ -60,8 +60,7 @@ def schedule(loop: Loop) -> list[Step]:
         tile, tiles, points_across = (rows, width), product(outer) * ceil_div(columns, width), width
     else:
         writer = AlongRows(loop, len(outer) + 1)
-        width = columns if loop.axis is not None else minimum(columns, tile_width(loop))
-        tile, tiles, points_across = (maximum(1, TILE_POINTS // width), width), product(loop.shape[:-1]), 1
+        tile, tiles, points_across = tile_along_rows(loop, writer), product(loop.shape[:-1]), 1
     if not writer.reduces or loop.axis is None:
         return [step(loop, writer, tile)]
 
@@ -144,9 +143,13 @@ def step_in_chunks(loop: Loop) -> Step:
     return step(loop, ShortColumns(loop, len(outer)), (rows, minimum(columns, TILE_POINTS // (rows * CHUNK) * CHUNK)))
 
 
-def tile_width(loop: Loop) -> int:
-    transposed = any(strides[-2] in (1, -1) and strides[-1] not in (0, 1, -1) for _, strides in accesses(loop))
-    return TRANSPOSED_TILE if transposed else TILE_POINTS
+def tile_along_rows(loop: Loop, writer: TileWriter) -> tuple[Dim, Dim]:
+    width = loop.shape[-1]
+    if loop.axis is None:
+        if any(strides[-2] in (1, -1) and strides[-1] not in (0, 1, -1) for _, strides in accesses(loop)):
+            return TRANSPOSED_ROWS, minimum(width, writer.lanes)
+        width = minimum(width, TILE_POINTS)
+    return maximum(1, TILE_POINTS // width), width
 
 
 def strip_width(columns: Dim, widest: int, writer: TileWriter) -> Dim:
@@ -207,5 +210,5 @@ def cost_of_a_point(loop: Loop, writer: TileWriter) -> int:
         if expr.kind == "load" and expr.access:
             moved += ITEMSIZE[expr.dtype] * (1 if expr.access.strides[-1] in (0, 1) and not expr.args else 4)
         else:
-            moved += 12 if expr.kind == "scan" or (expr.kind == "apply" and expr.detail in COSTLY) else 1
+            moved += 12 if expr.kind == "scan" or is_costly(expr) else 1
     return max(moved, 1) * (4 if any(store.index for store in loop.stores) else 1)

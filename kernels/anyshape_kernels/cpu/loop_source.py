@@ -12,10 +12,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
-from anyshape_kernels.compiler.body import Stage, formula, total_dtype, varying
+from anyshape_kernels.compiler.body import Stage, formula, is_costly, total_dtype, varying
+from anyshape_kernels.compiler.exprs import accesses
 from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Store
 from anyshape_kernels.compiler.writer import Writer, block_dtype, converted
-from anyshape_kernels.cpu.lanes import REGISTER_BYTES
+from anyshape_kernels.cpu.lanes import REGISTER_BYTES, REGISTERS
 from anyshape_kernels.cpu.step import COLUMNS, OPERAND_WORDS, OPERANDS, ROWS, STATUS
 from anyshape_kernels.dtypes import ITEMSIZE, DType
 
@@ -37,8 +38,11 @@ def usual_lanes(loop: Loop, axis: int) -> int:
     # A running sum across lanes takes more steps the more there are, so it gets one register of 64-bit totals.
     if axis == len(loop.shape) - 1 and any(expr.kind == "scan" for expr in wide):
         return REGISTER_BYTES // 8
-    # Two registers' worth hides the latency of a running total.
-    return 2 * REGISTER_BYTES // max([4, *(ITEMSIZE[expr.dtype] for expr in wide)])
+    # Two registers' worth hides the latency of a running total. A costly function's is longer, but more would spill
+    # where registers are few or there are totals to hold.
+    is_pointwise = loop.axis is None and all(strides[-1] in (0, 1) for _, strides in accesses(loop))
+    registers = REGISTERS // 8 if is_pointwise and any(map(is_costly, wide)) else 2
+    return registers * REGISTER_BYTES // max([4, *(ITEMSIZE[expr.dtype] for expr in wide)])
 
 
 class TileWriter(Writer):

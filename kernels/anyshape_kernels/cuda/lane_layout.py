@@ -10,9 +10,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from anyshape_kernels.compiler.body import COSTLY, varying
+from anyshape_kernels.compiler.body import is_costly, varying
 from anyshape_kernels.compiler.exprs import walk
-from anyshape_kernels.compiler.loops import Expr, Loop
+from anyshape_kernels.compiler.loops import Loop
 from anyshape_kernels.cuda.step import WARP
 from anyshape_kernels.dtypes import ITEMSIZE
 
@@ -67,7 +67,3 @@ def lane_layout(loop: Loop) -> LaneLayout:
     # A scan needs each thread's lanes to be adjacent.
     most_spread = 1 if along and scans else SPREAD_OF_A_TRANSPOSE if transposes else WARP
     return LaneLayout(width, vectors, most_spread, transposes)
-
-
-def is_costly(expr: Expr) -> bool:
-    return expr.kind == "apply" and expr.detail in COSTLY

@@ -150,22 +150,22 @@ def erf(x: Value) -> Value:
     return p.apply("erf", x)
 
 
-@op(NUMBERS, converts=to_float, grad=False)
+@op(NUMBERS, grad=False)
 def isnan(x: Value) -> Value:
     """Whether `x` is NaN."""
-    return x.differs(x)
+    return x.differs(x) if x.dtype in FLOATS else p.constant(False, "bool", x.shape)
 
 
-@op(NUMBERS, converts=to_float, grad=False)
+@op(NUMBERS, grad=False)
 def isinf(x: Value) -> Value:
     """Whether `x` is infinite, of either sign."""
-    return abs(x).equals(math.inf)
+    return abs(x).equals(math.inf) if x.dtype in FLOATS else p.constant(False, "bool", x.shape)
 
 
-@op(NUMBERS, converts=to_float, grad=False)
+@op(NUMBERS, grad=False)
 def isfinite(x: Value) -> Value:
     """Whether `x` is neither infinite nor NaN."""
-    return abs(x) < math.inf
+    return abs(x) < math.inf if x.dtype in FLOATS else p.constant(True, "bool", x.shape)
 
 
 @op(ALL, grad=False)

@@ -22,6 +22,7 @@ from anyshape_kernels.cpu.lanes.vector import (
     each_lane,
     llvm_type,
     select,
+    unless,
 )
 
 CACHE_LINE = 64
@@ -191,7 +192,13 @@ def load_strided(address: Word, stride: Word, dtype: str, n: int, count: Word | 
 
 
 def store_strided(address: Word, stride: Word, v: Vec, count: Word | None = None, combine: str = "") -> None:
-    _distribute(lambda lane: address + stride * lane, v, count, combine)
+    def some_lanes(some: Word | None) -> None:
+        _distribute(lambda lane: address + stride * lane, v, some, combine)
+
+    if combine or stride.literal != -_size(v.dtype):
+        return some_lanes(count)
+    backwards = _encoded(v).shuffle(range(v.n)[::-1])
+    by_count(count, v.n, some_lanes, lambda: _write(address + stride * (v.n - 1), backwards))
 
 
 def gather(addresses: Vec, dtype: str, count: Word | None = None) -> Vec:
@@ -232,12 +239,13 @@ def report(status: Word, fault: Word, offender: Word) -> None:
 def check(v: Vec, ok: Vec, count: Word, status: Word, fault: Word) -> Vec:
     """v where ok, else 0. Reports the first of the `count` lanes that is not ok."""
 
-    def fail() -> None:
+    def fail() -> Vec:
         lane = lowest_bit((~ok).bitmask())
         branch(lane < count, lambda: report(status, fault, v[lane].to("int64")), lambda: None)
+        return select(ok, v, 0)
 
-    branch((~ok).any(), fail, lambda: None)
-    return select(ok, v, 0)
+    # Only a failure selects, so that what follows need not wait for the comparisons.
+    return unless(~ok, fail, lambda: v)
 
 
 def through_libm(name: str, *operands: Vec) -> Vec:
