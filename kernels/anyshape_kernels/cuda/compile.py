@@ -37,10 +37,16 @@ def to_ptx(kernel: Kernel, capability: Capability) -> str:
 
 
 def to_cubin(ptx: str, capability: Capability) -> bytes:
-    from cuda.core import Program, ProgramOptions
+    """The bound on registers is given only where it is needed, as the assembler spends more once it knows of one."""
+    from cuda.core import Linker, LinkerOptions, ObjectCode
 
-    options = ProgramOptions(arch="sm_{}{}".format(*capability), max_register_count=MOST_REGISTERS)
-    return bytes(Program(ptx, "ptx", options).compile("cubin").code)
+    for bound in (None, MOST_REGISTERS):
+        options = LinkerOptions(arch="sm_{}{}".format(*capability), max_register_count=bound, verbose=True)
+        linker = Linker(ObjectCode.from_ptx(ptx.encode()), options=options)
+        cubin = bytes(linker.link("cubin").code)
+        if max(map(int, re.findall(r"[Uu]sed (\d+) registers", linker.get_info_log()))) <= MOST_REGISTERS:
+            break
+    return cubin
 
 
 @functools.cache

@@ -31,7 +31,9 @@ class LaneLayout(NamedTuple):
     vectors: int
     most_spread: int
     # Whether something is read down the rows, so that neighbouring groups should lie in neighbouring rows.
-    transposes: bool
+    transposes: bool = False
+    # Whether a row is wanted again after a total along it.
+    revisits: bool = False
 
     @property
     def lanes(self) -> int:
@@ -48,13 +50,13 @@ def lane_layout(loop: Loop) -> LaneLayout:
     # 16 bytes of the narrowest operand, unless the widest would pass 32 or registers run short.
     width = max(4, min(16 // min(moved, default=4), 32 // max(moved, default=4), 64 // held))
     if any(store.index for store in loop.stores):
-        return LaneLayout(width, 1, 1, transposes=False)
+        return LaneLayout(width, 1, 1)
 
     along, scans = loop.axis == last, any(expr.kind == "scan" for expr in wide)
     # A row that is the same for every row, such as a weight, comes from the cache.
     streams = [expr for expr, strides in loads if not last or expr.args or any(each != 0 for each in strides[:-1])]
-    several_passes = any(expr.kind == "reduce" for expr in walk(wide))
-    loaded = BYTES_LOADED_TO_KEEP if along and several_passes else BYTES_LOADED
+    revisits = along and not scans and any(expr.kind == "reduce" for expr in walk(wide))
+    loaded = BYTES_LOADED_TO_KEEP if revisits else BYTES_LOADED
     in_a_value = BYTES_IN_A_VALUE if along or loop.axis is None else BYTES_IN_A_STRIP
     most_lanes = min(
         loaded // max(2, sum(ITEMSIZE[expr.dtype] for expr in streams)),
@@ -66,4 +68,4 @@ def lane_layout(loop: Loop) -> LaneLayout:
     transposes = loop.axis is None and any(reads_down)
     # A scan needs each thread's lanes to be adjacent.
     most_spread = 1 if along and scans else SPREAD_OF_A_TRANSPOSE if transposes else WARP
-    return LaneLayout(width, vectors, most_spread, transposes)
+    return LaneLayout(width, vectors, most_spread, transposes, revisits)

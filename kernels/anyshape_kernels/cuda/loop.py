@@ -6,6 +6,8 @@ from anyshape_kernels.compiler.body import Word, axes_by_locality, merge_axes, t
 from anyshape_kernels.compiler.exprs import Exprs
 from anyshape_kernels.compiler.loops import Buffer, Loop
 from anyshape_kernels.compiler.strides import picked
+from anyshape_kernels.cuda.lane_layout import lane_layout
+from anyshape_kernels.cuda.loop_in_registers import RowsInRegisters
 from anyshape_kernels.cuda.loop_source import LoopKernel
 from anyshape_kernels.cuda.step import BLOCK, BUSY_BLOCKS, MOST_THREADS, WARP, Address, Step, axes_words
 from anyshape_kernels.cuda.teams import covering, team_along, team_down
@@ -22,14 +24,16 @@ ALONE_SLOWER = 1 << 16
 
 def schedule(loop: Loop) -> list[Step]:
     loop = lanes_last(merge_axes(loop))
-    kernel = LoopKernel(loop)
+    layout = lane_layout(loop)
+    fits = layout.revisits and loop.shape[-1] <= MOST_THREADS * layout.lanes
+    kernel = RowsInRegisters(loop) if fits else LoopKernel(loop)
     outer, columns = loop.shape[: -2 if kernel.has_axis and not kernel.along else -1], loop.shape[-1]
     length = 1 if loop.axis is None else loop.shape[loop.axis]
     turns = ceil_div(columns, kernel.lanes) if kernel.along else length
-    rows, groups = product(outer), ceil_div(columns, kernel.layout.most_spread * kernel.lanes)
+    rows, groups = product(outer), ceil_div(columns, layout.most_spread * kernel.lanes)
     largest: Dim = BLOCK
     if not kernel.along:
-        spread = covering(ceil_div(columns, kernel.lanes), kernel.layout.most_spread)
+        spread = covering(ceil_div(columns, kernel.lanes), layout.most_spread)
         rows, largest = rows * groups * spread.power, BLOCK // spread.power
     # One thread does a scatter's row alone, which keeps its writes in order.
     largest = 1 if kernel.scatters else largest
@@ -38,7 +42,7 @@ def schedule(loop: Loop) -> list[Step]:
 
     def step(phase: int, parts: Dim, items: Dim, wanted: Dim, partials: list[Word | Address]) -> Step:
         if kernel.along:
-            team, lanes = team_along(wanted), covering(wanted, kernel.layout.most_spread)
+            team, lanes = team_along(wanted), covering(wanted, layout.most_spread)
         else:
             team, lanes = team_down(wanted), spread
         part_length = ceil_div(turns, parts) * (kernel.lanes if kernel.along else 1)
@@ -64,7 +68,7 @@ def schedule(loop: Loop) -> list[Step]:
 
 def threads_for_a_row(kernel: LoopKernel, rows: Dim, turns: Dim, largest: Dim) -> Dim:
     """One thread would cover it in `turns`."""
-    if kernel.keeps_rows:
+    if kernel.layout.revisits:
         return ceil_div(turns, ceil_div(turns, MOST_THREADS))
     # Combining costs each thread the same however little it has done, so teams are only as large as fills the card.
     enough = maximum(BUSY_BLOCKS * BLOCK // rows, WARP if kernel.along else 1)

@@ -13,7 +13,7 @@ from __future__ import annotations
 import re
 
 from anyshape_kernels.compiler import lower
-from anyshape_kernels.compiler.body import Stage, bits, total_dtype
+from anyshape_kernels.compiler.body import Stage, bits
 from anyshape_kernels.compiler.exprs import roots, walk
 from anyshape_kernels.compiler.loops import Expr, Loop
 from anyshape_kernels.compiler.writer import block_dtype, converted
@@ -46,8 +46,6 @@ class LoopKernel(PointWriter):
         self.scatters = any(store.index for store in loop.stores)
         self.partials: list[Expr] = []
         self.shared_bytes = 0
-        # What earlier passes computed. A team that covers its row in one turn still has it in registers.
-        self.in_registers: list[Expr] = []
         self.scan_totals = self._scan_totals(loop)
         if self.scan_totals:
             self.total_up(self.scan_totals, 1)
@@ -68,11 +66,6 @@ class LoopKernel(PointWriter):
         if self.scatters or (not self.scan_totals and any(scans_in(stage.values) for stage in self.stages)):
             return []
         return [self.scan_totals, *self.stages] if self.scan_totals else self.stages
-
-    @property
-    def keeps_rows(self) -> bool:
-        passes = [stage for stage in self.stages if stage.has_pass]
-        return self.along and len(passes) > 1 and not any(scans_in(stage.values) for stage in passes)
 
     @property
     def total_lanes(self) -> int:
@@ -99,9 +92,10 @@ class LoopKernel(PointWriter):
         if not self.has_axis:
             return [f"item = rest = block() * {BLOCK} + thread()"]
         high, low = ("slot", "member") if self.along else ("member", "slot")
+        return [f"{high}, {low} = split_bits(thread(), team_shift)", "item = block() * teams + slot", *self.find_part()]
+
+    def find_part(self) -> list[str]:
         return [
-            f"{high}, {low} = split_bits(thread(), team_shift)",
-            "item = block() * teams + slot",
             "part, row = split(item, rows)",
             "rest, begin = row, part * part_length",
             "end = min(begin + part_length, length) if item < items else 0",
@@ -154,7 +148,7 @@ class LoopKernel(PointWriter):
     def one_pass(self, stage: Stage) -> None:
         """Every thread takes the same number of turns, with a count of 0 once its own are done."""
         for expr in [] if self.scan_totals else scans_in(stage.values):
-            self.line(f"{self.name(expr)}_total = {identity(expr, total_dtype(expr), self.total_lanes)}")
+            self.line(f"{self.name(expr)}_total = {identity(expr, self.total_dtype(expr), self.total_lanes)}")
         self.start_blocks(stage)
         self.line("done = 0")
         with self.block("while True"):
@@ -174,9 +168,6 @@ class LoopKernel(PointWriter):
                     self.start_blocks(stage)
             with self.block("if done >= part_length"):
                 self.line("break")
-            self.forget(self.in_registers)
-        if self.keeps_rows:
-            self.in_registers += [expr for expr in stage.values if expr not in self.in_registers]
 
     @property
     def turn(self) -> str:
@@ -190,16 +181,8 @@ class LoopKernel(PointWriter):
                 starts = self.corner(expr.detail, expr.access, self.lanes)[0]
                 self.line(f"prefetch({starts}, {self.layout.width}, held if place < end else 0)")
 
-    def forget(self, exprs: list[Expr]) -> None:
-        """For where values will be computed again, which the compiler cannot see: it would keep their registers."""
-        for expr in exprs:
-            self.line(f'{self.name(expr)} = from_bits(0, "{expr.dtype}", {self.lanes})')
-
     def point(self, stage: Stage, count: str) -> None:
-        if earlier := [expr for expr in stage.values if expr in self.in_registers]:
-            with self.block(f"if phase or part_length > {self.turn}"):
-                self.compute_all(earlier, count)
-        self.compute_all([expr for expr in stage.values if expr not in earlier], count)
+        self.compute_all(stage.values, count)
         for expr in stage.reductions:
             self.feed(expr)
         for store in stage.stores:
@@ -233,16 +216,16 @@ class LoopKernel(PointWriter):
 
     def add_to_total(self, expr: Expr, block: str) -> None:
         total = f"{self.name(expr)}_total"
-        self.line(f"{total} = {expr.detail}({total}, {converted(block, block_dtype(expr), total_dtype(expr))})")
+        self.line(f"{total} = {expr.detail}({total}, {converted(block, block_dtype(expr), self.total_dtype(expr))})")
 
     def over_team(self, expr: Expr, value: str) -> str:
-        dtype, spread = total_dtype(expr), "1" if self.along else "teams"
+        dtype, spread = self.total_dtype(expr), "1" if self.along else "teams"
         threads = MOST_THREADS if self.along else BLOCK
         self.shared_bytes = max(self.shared_bytes, threads * max(4, self.total_lanes * ITEMSIZE[dtype]))
         return f"team_scan({value}, {expr.detail}, {identity(expr, dtype, self.total_lanes)}, size, {spread})"
 
     def scan(self, expr: Expr) -> str:
-        name, dtype, combine = self.name(expr), total_dtype(expr), expr.detail
+        name, dtype, combine = self.name(expr), self.total_dtype(expr), expr.detail
         own = f"keep({self.addend(expr, dtype)}, count, {identity(expr, dtype, self.lanes)})"
         self.line(f'{name}_own = prefix({own}, "{combine}")' if self.along else f"{name}_own = {own}")
         last = f"pick({name}_own, {self.lanes - 1}, 1)" if self.along else f"{name}_own"
@@ -258,22 +241,23 @@ class LoopKernel(PointWriter):
         totals = {expr: f"{self.name(expr)}_total" for expr in stage.reductions}
         self.partials += totals
         for expr, total in totals.items():
-            self.line(f"{total} = {identity(expr, total_dtype(expr), self.total_lanes)}")
+            self.line(f"{total} = {identity(expr, self.total_dtype(expr), self.total_lanes)}")
         with self.block(f"if phase {'==' if scans else '<='} {number}"):
             self.one_pass(stage)
-        with self.block("else"):
-            with self.counting("other", "member", "part" if scans else "parts", "size"):
-                for expr, total in totals.items():
-                    where = f'{self.partial(expr, "other * rows + row")}, "{total_dtype(expr)}", {self.total_lanes}'
-                    self.line(f"{total} = {expr.detail}({total}, load({where}, held))")
-            self.forget(self.in_registers)
-        for expr, total in totals.items():
-            self.line(f"{total} = {self.over_team(expr, total)}[1]")
+        with self.block("else"), self.counting("other", "member", "part" if scans else "parts", "size"):
+            for expr, total in totals.items():
+                where = f'{self.partial(expr, "other * rows + row")}, "{self.total_dtype(expr)}", {self.total_lanes}'
+                self.line(f"{total} = {expr.detail}({total}, load({where}, held))")
+        self.share_totals(stage)
         with self.block(f"if phase == {number}"):
             for expr, total in totals.items():
                 self.line(f"store({self.partial(expr, 'item')}, {total}, held if member == 0 else 0)")
             self.line("return")
 
+    def share_totals(self, stage: Stage) -> None:
+        for expr in stage.reductions:
+            self.line(f"{self.name(expr)}_total = {self.over_team(expr, f'{self.name(expr)}_total')}[1]")
+
     def partial(self, expr: Expr, item: str) -> str:
-        itemsize = ITEMSIZE[total_dtype(expr)]
+        itemsize = ITEMSIZE[self.total_dtype(expr)]
         return f"{self.name(expr)}_partials + ({item}) * {itemsize * self.total_lanes}, {itemsize}"

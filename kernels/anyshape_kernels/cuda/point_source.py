@@ -22,6 +22,9 @@ class PointWriter(Writer):
         self.has_axis, self.along = loop.axis is not None, loop.axis == last
         self.places: dict[Place, int] = {}
 
+    def total_dtype(self, expr: Expr) -> DType:
+        return total_dtype(expr)
+
     def corner(self, buffer: Buffer | None, access: Access, lanes: int) -> tuple[str, str]:
         """The address of each vector, and the step from lane to lane."""
         number = self.places.setdefault((buffer, access), len(self.places))
@@ -58,7 +61,7 @@ class PointWriter(Writer):
             text = f"checked({value}, {ok}, {count}, frame, {len(self.faults)})"
             self.faults.append(expr.detail)
         elif expr.kind == "reduce":
-            text = converted(f"{self.name(expr)}_total", total_dtype(expr), expr.dtype)
+            text = converted(f"{self.name(expr)}_total", self.total_dtype(expr), expr.dtype)
         elif expr.kind == "position":
             assert expr.access
             text = self.addresses(None, expr.access, None, lanes)[0]
