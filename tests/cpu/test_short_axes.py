@@ -30,7 +30,7 @@ def softmax(x, axis):
     return weights / weights.sum(axis, keepdims=True)
 
 
-@pytest.mark.parametrize("width", range(1, 21))
+@pytest.mark.parametrize("width", range(1, SHORT + 2))
 def test_every_width(engine, width):
     rng = np.random.default_rng(width)
     x = small(rng, many(rng), width)

@@ -20,12 +20,16 @@ from anyshape_kernels.tensor import Shape
 TILE_POINTS = 1 << 13
 # A transposed tile is one vector wide, so that it reads no more streams than the prefetchers follow, and this tall.
 TRANSPOSED_ROWS = 1 << 10
+# Where rows are few it is wider, to repay the call of its kernel.
+FEWEST_TRANSPOSED_POINTS = 1 << 11
 STRIP_COLUMNS, NARROWEST_STRIP = 2048, 448
 # Narrower, so that a later pass finds the strip in cache.
 REVISITED_STRIP_COLUMNS = 256
 
 # An axis this short beside one this long gets a kernel of its own, which smaller tensors would not repay.
-SHORT, MANY_ROWS, MANY_COLUMNS = 12, 1 << 12, 1 << 15
+SHORT, MANY_ROWS, FEW_ROWS, MANY_COLUMNS = 24, 1 << 12, 12, 1 << 15
+# Longer rows are quicker as they lie. A total along each costs more, so there transposing pays for longer.
+SHORT_BYTES, SHORT_REDUCED_BYTES = 60, 128
 # Fewer neighbouring rows than this would leave the lanes across them as empty as those along them.
 SHORTEST_RUN = 32
 # Rows this short gain even where they must move lane by lane, and down the columns they get no more lanes than this.
@@ -46,7 +50,7 @@ LONGEST_PART = 1 << 24
 def schedule(loop: Loop) -> list[Step]:
     loop = as_rows_and_columns(merge_axes(loop))
     *outer, rows, columns = loop.shape
-    if loop.axis == len(outer) and all_of(rows <= SHORT, columns >= MANY_COLUMNS):
+    if loop.axis == len(outer) and all_of(rows <= FEW_ROWS, columns >= MANY_COLUMNS):
         return [step_in_chunks(loop)]
     if has_many_small_matrices(loop):
         return [step_in_chunks(with_lanes_across_matrices(loop))]
@@ -99,7 +103,12 @@ def reordered(loop: Loop, order: Sequence[int | None]) -> Loop:
 def has_many_short_rows(loop: Loop) -> bool:
     """One condition, so that a plan gets one guard, and none if either size is fixed and rules it out."""
     *outer, rows, columns = loop.shape
-    return bool(all_of(columns > 1, columns <= SHORT, rows >= SHORTEST_RUN, product(outer) * rows >= MANY_ROWS))
+    exprs = walk(roots(loop.stores))
+    moved = [expr.dtype for expr in exprs if expr.kind == "load" and expr.access and expr.access.strides[-1] != 0]
+    itemsize = max(ITEMSIZE[dtype] for dtype in moved or [store.buffer.dtype for store in loop.stores])
+    reduces = loop.axis == len(outer) + 1 and any(expr.kind == "reduce" for expr in exprs)
+    short = min(SHORT, (SHORT_REDUCED_BYTES if reduces else SHORT_BYTES) // itemsize)
+    return bool(all_of(columns > 1, columns <= short, rows >= SHORTEST_RUN, product(outer) * rows >= MANY_ROWS))
 
 
 def with_lanes_across_rows(loop: Loop) -> Loop | None:
@@ -147,7 +156,8 @@ def tile_along_rows(loop: Loop, writer: TileWriter) -> tuple[Dim, Dim]:
     width = loop.shape[-1]
     if loop.axis is None:
         if any(strides[-2] in (1, -1) and strides[-1] not in (0, 1, -1) for _, strides in accesses(loop)):
-            return TRANSPOSED_ROWS, minimum(width, writer.lanes)
+            vectors = maximum(1, FEWEST_TRANSPOSED_POINTS // (writer.lanes * loop.shape[-2]))
+            return TRANSPOSED_ROWS, minimum(width, writer.lanes * vectors)
         width = minimum(width, TILE_POINTS)
     return maximum(1, TILE_POINTS // width), width
 
