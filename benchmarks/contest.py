@@ -27,12 +27,15 @@ RANDOM = ("uniform", "normal")
 MOST_CHECKED = 4_000_000
 SAMPLE = 1 << 16
 OUTCLASSED = 5
+# Below this ratio, noise could put a contest on either side of level or of a target near it.
+CLOSE = 1.05
 NO_KERNEL = re.compile("not implemented for|not registered|not been registered")
 METHOD = f"""\
 We are timed in process, as `engine.execute(program, inputs)`, with the program and tensors made beforehand as the
 peers' tensors are. Contenders take turns in short batches on the same number of threads, each once the threads of the
 last have gone idle, and the best batch counts. The peers' allocator keeps its pages, so page faults win us nothing.
-Paddle is timed only once where it takes over 50 ms and {OUTCLASSED} times as long as PyTorch.
+Paddle is timed only once where it takes over 50 ms and {OUTCLASSED} times as long as PyTorch. A contest whose ratio is
+below {CLOSE} gets five more rounds, for all contenders.
 
 Results are checked first, against float64 NumPy. Gradients, and ops on an input of over four million elements, are
 checked against PyTorch in float64, and a result of that size in {SAMPLE:,} evenly spread places. A dash is a peer that
@@ -74,9 +77,15 @@ def contest(bench: Bench, case: Case, gradient: bool, rivals: Collection[str] = 
     # One call is a noisy measure, so only a long one can rule it out.
     if paddle_is_outclassed(once, longer_than=0.05):
         del calls["Paddle"]
-    seconds = once | {name: min(once[name], best) for name, best in bench.race(calls, **timing).items()}
+    seconds = best_of(once, bench.race(calls, **timing))
+    if min(seconds.get(name, math.inf) for name in PEERS) < CLOSE * seconds[OURS]:
+        seconds = best_of(seconds, bench.race(calls, rounds=5, batch=0.004))
     specs = {name: Spec(x.dtype, x.shape) for name, x in ours.tensors.items()}
     return Outcome(ours.op, shapes(case) or shape_text(outputs[0]), ours.program, specs, seconds)
+
+
+def best_of(earlier: dict[str, float], later: dict[str, float]) -> dict[str, float]:
+    return earlier | {name: min(earlier[name], seconds) for name, seconds in later.items()}
 
 
 def reference(bench: Bench, case: Case, cotangents: dict[str, np.ndarray] | None) -> list[np.ndarray]:
