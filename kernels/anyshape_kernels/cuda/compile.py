@@ -40,8 +40,10 @@ def to_cubin(ptx: str, capability: Capability) -> bytes:
     """The bound on registers is given only where it is needed, as the assembler spends more once it knows of one."""
     from cuda.core import Linker, LinkerOptions, ObjectCode
 
+    architecture = "sm_{}{}".format(*capability)
     for bound in (None, MOST_REGISTERS):
-        options = LinkerOptions(arch="sm_{}{}".format(*capability), max_register_count=bound, verbose=True)
+        # The count is read from the assembler's log, so it must run, whatever the driver's own cache holds.
+        options = LinkerOptions(arch=architecture, max_register_count=bound, verbose=True, no_cache=True)
         linker = Linker(ObjectCode.from_ptx(ptx.encode()), options=options)
         cubin = bytes(linker.link("cubin").code)
         if max(map(int, re.findall(r"[Uu]sed (\d+) registers", linker.get_info_log()))) <= MOST_REGISTERS:
