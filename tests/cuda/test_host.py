@@ -179,6 +179,17 @@ def test_cublas_reads_slices_broadcasts_and_halves_in_place(gemms, fake_engine):
     assert gemms == [3]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_cast_of_its_result_does_not_take_a_product_from_cublas(gemms, fake_engine, dtype):
+    calls = (
+        Call("wide", "cast", {"x": "x"}, {"dtype": "float32"}),
+        Call("whole", "matmul", {"x": "wide", "y": "wide"}, {}),
+        Call("out", "cast", {"x": "whole"}, {"dtype": "float16"}),
+    )
+    fake_engine.execute(Program(calls, ("out",)), {"x": Tensor.from_numpy(normal(9, 9, dtype=dtype))})
+    assert gemms == [1]
+
+
 def test_cublas_calls_keep_their_place_between_graphs(driver, gemms, fake_engine):
     calls = [Call("a", "matmul", {"x": "x", "y": "x"}, {}), Call("b", "sort", {"x": "a"}, {})]
     calls += [Call("c", "matmul", {"x": "b", "y": "x"}, {}), Call("d", "neg", {"x": "c"}, {})]

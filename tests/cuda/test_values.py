@@ -129,13 +129,21 @@ def test_thin_products_join_what_follows_them(engine):
 
 def test_a_product_that_is_wanted_whole_too_is_not_rounded(engine):
     calls = (
-        Call("whole", "matmul", {"x": "x", "y": "x"}, {}),
+        Call("wide", "cast", {"x": "x"}, {"dtype": "float32"}),
+        Call("whole", "matmul", {"x": "wide", "y": "wide"}, {}),
         Call("half", "cast", {"x": "whole"}, {"dtype": "float16"}),
     )
-    x = normal(9, 9)
+    x = normal(9, 9, dtype="float16")
     for outputs in (("whole", "half"), ("half",)):
         for result in engine.execute(Program(calls, outputs), tensors(x=x)).values():
-            assert_close(result.numpy(), x.astype(float) @ x)
+            assert_close(result.numpy(), x.astype(float) @ x.astype(float))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int32"])
+def test_a_product_is_summed_in_its_own_dtype_before_it_is_rounded(engine, dtype):
+    calls = Call("whole", "matmul", {"x": "x", "y": "y"}, {}), Call("out", "cast", {"x": "whole"}, {"dtype": "float16"})
+    x, y = np.tile(np.array([2**30 + 1, -(2**30)], dtype), (9, 1)), np.ones((2, 9), dtype)
+    np.testing.assert_array_equal(engine.execute(Program(calls, ("out",)), tensors(x=x, y=y))["out"].numpy(), x @ y)
 
 
 @pytest.mark.parametrize("bad", [9, -10, 2**63 - 1])

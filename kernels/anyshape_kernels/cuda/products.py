@@ -7,24 +7,29 @@ from anyshape_kernels.compiler.fuse import reads
 from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Routine, Store, View, Work
 from anyshape_kernels.compiler.strides import same, same_access
 from anyshape_kernels.dims import Dim, product
-from anyshape_kernels.dtypes import HALVES
+from anyshape_kernels.dtypes import HALVES, DType
 
 # Up to here a product is bound by reading its larger operand.
 THIN = 8
 
+# A buffer, and the dtype that it is cast to.
+Rounding = tuple[Buffer, DType]
+
 
 def adapt(works: list[Work], outputs: list[Buffer], exprs: Exprs) -> list[Work]:
-    """A thin product becomes a loop, which can join its neighbours. Another rounds its own result, if that is next."""
+    """A thin product becomes a loop, which can join its neighbours. Another, of halves, rounds its own result to them
+    if that is next.
+    """
     readers = Counter([*outputs, *(buffer for work in works for buffer in reads(work))])
     adapted: list[Work] = []
-    products: dict[Buffer | None, Routine] = {}
+    products: dict[Rounding | None, Routine] = {}
     for work in works:
         if isinstance(work, Routine) and work.name == "matmul":
             (a, b), (result,) = work.operands, work.results
             if result.shape[-2] <= THIN or result.shape[-1] <= THIN:
                 work = Loop(*as_reduction(a, b, result, exprs), work.origins)
-            elif readers[result.buffer] == 1:
-                products[result.buffer] = work
+            elif readers[result.buffer] == 1 and a.buffer.dtype == b.buffer.dtype and a.buffer.dtype in HALVES:
+                products[result.buffer, a.buffer.dtype] = work
         elif isinstance(work, Loop) and (routine := products.get(rounded_by(work))):
             routine.results = (routine.results[0]._replace(buffer=work.stores[0].buffer),)
             routine.origins |= work.origins
@@ -33,16 +38,16 @@ def adapt(works: list[Work], outputs: list[Buffer], exprs: Exprs) -> list[Work]:
     return adapted
 
 
-def rounded_by(loop: Loop) -> Buffer | None:
-    """The buffer that `loop` only rounds to halves, whole and in order, if there is one."""
+def rounded_by(loop: Loop) -> Rounding | None:
+    """What `loop` does, if it only casts one buffer, whole and in order."""
     store, *others = loop.stores
-    if others or store.index or store.value.detail != "cast" or store.value.dtype not in HALVES:
+    if others or store.index or store.value.detail != "cast":
         return None
     (load,) = store.value.args
     if load.kind != "load" or load.args or not load.access or not same_access(load.access, store.access):
         return None
     whole = same(load.detail.size, store.buffer.size) and same(load.detail.size, product(loop.shape))
-    return load.detail if whole else None
+    return (load.detail, store.value.dtype) if whole else None
 
 
 def as_reduction(a: View, b: View, result: View, exprs: Exprs) -> tuple[tuple[Dim, ...], int, list[Store]]:
