@@ -80,6 +80,24 @@ def test_views(engine, view):
     np.testing.assert_array_equal(out["along"], x[view].cumsum(1))
 
 
+@pytest.mark.parametrize("op", ["cumsum", "sum"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_result_with_one_element_for_each_total_shares_the_kernel(engine, op, axis):
+    rng = np.random.default_rng(8)
+    x = small(rng, many(rng), 3)
+    weight = 9 + small(rng, *x.sum(axis, keepdims=True).shape)
+    program = graph(
+        node("weighted", "multiply", x="x", y="weight"),
+        node("totals", op, {"axis": axis}, x="weighted"),
+        node("negated", "neg", x="weight"),
+        outputs=("totals", "negated"),
+    )
+    assert len(kernels(engine, program, x=x, weight=weight)) == 1
+    out = run(engine, program, x=x, weight=weight)
+    np.testing.assert_array_equal(out["totals"], getattr(np, op)(x * weight, axis))
+    np.testing.assert_array_equal(out["negated"], -weight)
+
+
 def test_outer_axes(engine):
     rng = np.random.default_rng(4)
     x, shift = small(rng, 131, 45, 3), small(rng, 131, 1, 3)

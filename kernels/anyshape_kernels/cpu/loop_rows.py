@@ -22,19 +22,23 @@ class AlongRows(TileWriter):
     def write(self) -> None:
         with self.counting("row", "0", "rows"):
             for number, stage in enumerate(self.stages):
-                for expr in stage.row_values:
-                    if expr.kind == "reduce":
-                        total = converted(f"{self.name(expr)}_total", total_dtype(expr), expr.dtype)
-                        self.line(f"{self.name(expr)} = {total}")
-                    else:
-                        self.compute(expr)
-                for store in stage.row_stores:
-                    self.store(store, 1)
+                self.before_pass(stage)
                 if stage.reductions:
                     self.reduce(stage, number)
                 elif stage.stores:
                     self.start_scans(stage)
                     self.last_pass(stage)
+
+    def before_pass(self, stage: Stage) -> None:
+        """Computes and stores what a row has one of."""
+        for expr in stage.row_values:
+            if expr.kind == "reduce":
+                total = converted(f"{self.name(expr)}_total", total_dtype(expr), expr.dtype)
+                self.line(f"{self.name(expr)} = {total}")
+            else:
+                self.compute(expr)
+        for store in stage.row_stores:
+            self.store(store, 1)
 
     def last_pass(self, stage: Stage) -> None:
         """Where no total depends on how the lanes fall, the first vector is cut short to align the rest."""

@@ -124,8 +124,7 @@ class LongScans(InChunks, AlongRows):
 
     def chunk(self) -> None:
         with self.counting("row", "0", "rows"):
-            for expr in self.stage.row_values:
-                self.compute(expr)
+            self.before_pass(self.stage)
             for expr in self.stage.scans:
                 carried = f'load_splat({self.carried(expr)}, "{total_dtype(expr)}", {self.lanes})'
                 self.line(f"{self.name(expr)}_total = {carried}")
