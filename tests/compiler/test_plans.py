@@ -133,6 +133,33 @@ def test_no_update_in_place_before_a_check_or_a_read_of_the_old_value(engine, la
     assert not engine.prepare(program, update_inputs([3, 4]), updates={"new": "table"}).in_place
 
 
+def test_an_update_is_in_place_when_rows_read_from_the_old_value_are_used_twice(engine):
+    table, index = normal(10, 4), np.array([7, 2])
+    program = graph(node("rows", "gather", x="table", index="index"), UPDATE, outputs=("new", "rows"))
+    inputs = tensors(table=table.copy(), index=index)
+    out = engine.prepare(program, inputs, updates={"new": "table"}).run(inputs, donated=("table",))
+    assert out["new"].address == inputs["table"].address
+    np.testing.assert_array_equal(out["rows"].numpy(), table[index])
+    table[index] *= 2
+    np.testing.assert_array_equal(out["new"].numpy(), table)
+
+
+def test_an_update_is_in_place_when_quick_steps_from_the_old_value_are_used_before_and_after(engine):
+    program = graph(
+        node("twice", "multiply", x="table", y=2.0),
+        node("odd", "add", x="twice", y=1.0),
+        node("before", "sum", x="odd"),
+        UPDATE,
+        node("after", "subtract", x="new", y="odd"),
+        outputs=("new", "before", "after"),
+    )
+    inputs = update_inputs([3, 4])
+    out = engine.prepare(program, inputs, updates={"new": "table"}).run(inputs, donated=("table",))
+    assert out["new"].address == inputs["table"].address
+    assert out["before"].numpy() == 8000
+    np.testing.assert_array_equal(out["after"].numpy(), out["new"].numpy() - 1)
+
+
 def test_an_endless_job_can_be_stopped(engine):
     program = graph(node("many", "expand", {"shape": [1 << 30, 1 << 15]}, x="x"), node("out", "sum", x="many"))
     inputs = tensors(x=np.ones((1, 1), np.float32))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -62,11 +62,12 @@ def data_inputs(node: Node) -> Sequence[Value]:
     return node.inputs[:1] if node.primitive.name == "with_gradient" else node.inputs
 
 
-def lower(trace: Trace, outputs: Sequence[Value], exprs: Exprs, may_overwrite: bool) -> Lowered:
+def lower(trace: Trace, outputs: Sequence[Value], exprs: Exprs, overwritten: Collection[str]) -> Lowered:
+    """`overwritten` names the inputs that an output may be written over."""
     # Nothing need be computed for an empty result, so neither need what only it reads.
     nodes = trace.live(outputs, lambda node: () if gives_nothing(node) else data_inputs(node))
     uses = Counter([*outputs, *(value for node in nodes for value in set(data_inputs(node)))])
-    lowering = Lowering(exprs, may_overwrite)
+    lowering = Lowering(exprs, overwritten)
     for node in nodes:
         lowering.add(node, uses)
     buffers = {value: lowering.output(value) for value in dict.fromkeys(outputs)}
@@ -80,8 +81,8 @@ def gives_nothing(node: Node) -> bool:
 class Lowering:
     """Has one method for each primitive, which is given the node's output and its lowered inputs."""
 
-    def __init__(self, exprs: Exprs, may_overwrite: bool):
-        self.exprs, self._may_overwrite = exprs, may_overwrite
+    def __init__(self, exprs: Exprs, overwritten: Collection[str]):
+        self.exprs, self._overwritten = exprs, overwritten
         self.lazy: dict[Value, Lazy] = {}
         self.works: list[Work] = []
         self.inputs: dict[Buffer, str] = {}
@@ -100,9 +101,18 @@ class Lowering:
         for value, result in zip(node.outputs, results):
             if is_empty(value.shape):
                 result = self.filled(value.dtype, value.shape, 0)
-            elif result.weight > HEAVIEST or (uses[value] > 1 and not is_repeatable(result)):
+            elif result.weight > HEAVIEST or (uses[value] > 1 and not self.may_repeat(result)):
                 result = self.stored(result)
             self.lazy[value] = result
+
+    def may_repeat(self, x: Lazy) -> bool:
+        """A check or a read of the old value, if repeated after an update, would keep that from being in place."""
+        if not is_repeatable(x):
+            return False
+        if not self._overwritten or x.weight <= LIGHT:
+            return True
+        read = (self.inputs.get(expr.detail) for expr in walk([x.expr]) if expr.kind == "load")
+        return not has_check(x.expr) and not any(name in self._overwritten for name in read)
 
     # Expressions
 
@@ -298,7 +308,7 @@ class Lowering:
     def scatter(self, out: Value, base: Lazy, index: Lazy, updates: Lazy, axis: int, combine: Combine | None) -> Lazy:
         result = self.copied(self.credited(base))
         if not is_empty(index.shape):
-            if self._may_overwrite:
+            if self._overwritten:
                 # Checks run in loops of their own, so that a scatter in place is never left half done.
                 index, updates = (self.stored(x) if has_check(x.expr) else x for x in (index, updates))
             strides = contiguous(out.shape).strides

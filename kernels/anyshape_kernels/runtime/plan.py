@@ -72,7 +72,7 @@ class Plan:
         values = flatten(traced.outputs)
 
         exprs = Exprs()
-        lowered = lower(traced.trace, list(values.values()), exprs, may_overwrite=bool(updates))
+        lowered = lower(traced.trace, list(values.values()), exprs, overwritten=set(updates.values()))
         lowered = lowered._replace(works=target.adapt(lowered.works, lowered.outputs, exprs))
         by_name = {key: buffer for buffer, key in lowered.inputs.items()}
         results = dict(zip(values, lowered.outputs))
