@@ -104,6 +104,14 @@ def test_a_bad_index_is_found_in_the_part_that_a_later_node_leaves_out(engine, c
         run(engine, program, ids=np.array([1, 7]), table=table)
 
 
+@pytest.mark.parametrize("op", ["isnan", "isinf", "isfinite"])
+def test_a_bad_index_is_found_where_no_integer_could_change_the_result(engine, op):
+    program, x = graph(node("picked", "gather", x="x", index="index"), node("out", op, x="picked")), np.arange(3)
+    assert run(engine, program, x=x, index=np.array([2, 0]))["out"].tolist() == [op == "isfinite"] * 2
+    with pytest.raises(InvalidData, match=" 7 "):
+        run(engine, program, x=x, index=np.array([2, 7]))
+
+
 def test_the_copy_of_a_view_is_credited_to_its_own_node(engine):
     program = graph(node("t", "transpose", {"perm": [1, 0]}, x="x"), node("e", "exp", x="y"), outputs=("t", "e"))
     assert [kernel["nodes"] for kernel in kernels(engine, program, x=normal(2, 3), y=normal(4))] == [["t"], ["e"]]

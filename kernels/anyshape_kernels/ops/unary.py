@@ -153,19 +153,20 @@ def erf(x: Value) -> Value:
 @op(NUMBERS, grad=False)
 def isnan(x: Value) -> Value:
     """Whether `x` is NaN."""
-    return x.differs(x) if x.dtype in FLOATS else p.constant(False, "bool", x.shape)
+    return x.differs(x)
 
 
 @op(NUMBERS, grad=False)
 def isinf(x: Value) -> Value:
     """Whether `x` is infinite, of either sign."""
-    return abs(x).equals(math.inf) if x.dtype in FLOATS else p.constant(False, "bool", x.shape)
+    # For integers a constant would lose the layout of x, and the checks behind it. Kernels fold the comparison.
+    return abs(x).equals(math.inf) if x.dtype in FLOATS else x.differs(x)
 
 
 @op(NUMBERS, grad=False)
 def isfinite(x: Value) -> Value:
     """Whether `x` is neither infinite nor NaN."""
-    return abs(x) < math.inf if x.dtype in FLOATS else p.constant(True, "bool", x.shape)
+    return abs(x) < math.inf if x.dtype in FLOATS else x.equals(x)
 
 
 @op(ALL, grad=False)
