@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl
@@ -22,8 +22,8 @@ JSON = b"application/json"
 BINARY = b"application/octet-stream"
 # Set in the scope once the whole of the body is there, so that reading it cannot stall.
 ARRIVED = "anyshape.arrived"
-# A reply this small is joined and sent at once, and the socket takes it without waiting.
-_SMALL_REPLY = 64 << 10
+# A transport keeps this many unsent bytes, without copying them, before it makes its writer wait.
+_BUFFERED = 64 << 10
 _DISCARD_SECONDS = 5
 
 
@@ -104,17 +104,34 @@ class Exchange(Caller):
         length = sum(map(len, pieces))
         headers = [(b"content-type", kind), (b"content-length", b"%d" % length), *more] if pieces else []
         await self.send({"type": "http.response.start", "status": status, "headers": headers})
-        if length <= _SMALL_REPLY:
+        if length <= _BUFFERED:
             await self._send({"type": "http.response.body", "body": b"".join(pieces)})
             return
         self.watch()
         try:
-            for part in slices(pieces):
+            for part in _parts(pieces, length):
                 self.check()
                 length -= len(part)
                 async with asyncio.timeout(self._stall_seconds):
                     await self._send({"type": "http.response.body", "body": part, "more_body": length > 0})
                 # A fast reader never fills the socket, so sending alone would not let other requests run.
-                await asyncio.sleep(0)
+                if type(part) is memoryview:
+                    await asyncio.sleep(0)
         except TimeoutError:
             raise Stalled(f"the caller read nothing of the reply for {self._stall_seconds:g} s") from None
+
+
+def _parts(pieces: Sequence[Piece], length: int) -> Iterator[Piece]:
+    """Views of a long reply, and then a copy of its end, of which the last byte comes alone.
+
+    Sending that byte waits until the transport has only the copy left. A view that outlived its request would show the
+    caller a later update in place.
+    """
+    to_view, end = length - _BUFFERED - 1, b""
+    for part in slices(pieces):
+        if view := part[:to_view]:
+            yield view
+        to_view -= len(view)
+        end += part[len(view) :]
+    yield end[:-1]
+    yield end[-1:]
