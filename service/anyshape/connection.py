@@ -1,10 +1,13 @@
 """One HTTP connection: uvicorn's quick protocol, with what it lacks."""
 
 import asyncio
+from collections import deque
+from collections.abc import Sized
 from typing import Any
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.flow_control import FlowControl
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from anyshape.api.exchange import ARRIVED
 
@@ -30,30 +33,50 @@ class HeadWithBody:
         self._is_first = False
 
 
-class Connection(HttpToolsProtocol):
-    """uvicorn times a connection out only between a reply and the next byte. This also covers one that has sent
-    nothing, half a header, or part of a body that was already refused.
-    """
+class PipelineFlow(FlowControl):
+    """Reads nothing more while pipelined requests wait. uvicorn would queue thousands for each one that it answers."""
 
+    def __init__(self, transport: asyncio.Transport, waiting: Sized):
+        super().__init__(transport)
+        self._waiting = waiting
+
+    def resume_reading(self) -> None:
+        if self.read_paused and not self._waiting:
+            super().resume_reading()
+
+
+class Connection(HttpToolsProtocol):
     # Received since the last end of a head or piece of a body.
     _head_bytes = 0
+    _is_garbled = False
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
+        self.flow = PipelineFlow(transport, self.pipeline)
+        self._unanswered: deque[RequestResponseCycle] = deque()
         self._close_if_silent()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        # uvicorn tells only the newest request, and the oldest is the one that runs.
+        for cycle in self._unanswered:
+            cycle.disconnected = True
+            cycle.message_event.set()
+        super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
         self._head_bytes += len(data)
-        if not self._parse(data) or self._head_bytes > HEAD_BYTES:
-            self.send_400_response("Invalid HTTP request received.")
-        elif self.cycle is None or self.cycle.response_complete:
+        if self._is_garbled or not self._parse(data) or self._head_bytes > HEAD_BYTES:
+            self._is_garbled = True
+            self._refuse_in_turn()
+        elif not self._unanswered:
             self._close_if_silent()
 
     def on_headers_complete(self) -> None:
         self._head_bytes = 0
         if not self.parser.should_upgrade():
             super().on_headers_complete()
+            self._unanswered.append(self.cycle)
             if self.scope["method"] == "POST":
                 self.cycle.transport = HeadWithBody(self.transport)  # type: ignore[assignment]
 
@@ -65,6 +88,18 @@ class Connection(HttpToolsProtocol):
         if not self.parser.should_upgrade():
             self.scope[ARRIVED] = True  # type: ignore[literal-required]
             super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        self._unanswered.popleft()
+        if self._is_garbled:
+            self._refuse_in_turn()
+        super().on_response_complete()
+
+    def _refuse_in_turn(self) -> None:
+        """Whole requests that came before the fault may store, so they get their own replies first."""
+        is_next = not self._unanswered or ARRIVED not in self._unanswered[0].scope
+        if is_next and not self.transport.is_closing():
+            self.send_400_response("Invalid HTTP request received.")
 
     def _parse(self, data: bytes) -> bool:
         """Whether it is HTTP."""
@@ -86,4 +121,7 @@ class Connection(HttpToolsProtocol):
         return b"\r\n".join([first, *(b"%s: %s" % pair for pair in self.headers if pair[0] != b"upgrade"), b"", b""])
 
     def _close_if_silent(self) -> None:
+        """uvicorn times a connection out only between a reply and the next byte. This also covers one that has sent
+        nothing, half a header, or part of a body that was already refused.
+        """
         self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.transport.close)

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import socket
 import subprocess
 import urllib.error
@@ -15,8 +16,9 @@ import safetensors.numpy
 from anyshape import cli
 from anyshape.connection import HEAD_BYTES
 from anyshape.server import guard_for
-from tests.service.calls import execute, execute_binary, ok, op, out, ref, tensor
-from tests.serving import COMMAND, binary_reply, serve, wait_for
+from anyshape.wire.safetensors import unpack
+from tests.service.calls import execute, execute_binary, ok, op, out, ref, tensor, upload
+from tests.serving import COMMAND, binary_body, binary_reply, serve, wait_for
 
 SUM = json.dumps(op("sum", x=ref("w"))).encode()
 
@@ -41,6 +43,15 @@ def start_post(server, length, more=b""):
     return connection
 
 
+def post(path, body):
+    return b"POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s" % (path, len(body), body)
+
+
+def in_flight(client):
+    """Apart from the request that asks."""
+    return int(re.search(r"^anyshape_requests_in_flight (\d+)", client.get("/metrics").text, re.MULTILINE)[1]) - 1
+
+
 def read_reply(connection):
     response = http.client.HTTPResponse(connection)
     response.begin()
@@ -60,6 +71,24 @@ def test_flags_and_variables_are_obeyed_and_requests_logged(server, client):
 def test_a_reply_of_many_slices(client):
     x = np.arange(3_000_001, dtype=np.float32)
     np.testing.assert_array_equal(binary_reply(execute_binary(client, op("assign"), x=x))[0]["out"], x)
+
+
+@pytest.mark.parametrize("size", [2**20, 5 * 2**18, 6 * 2**18])
+def test_a_slow_reader_does_not_see_a_later_update_in_place(server, client, size):
+    ok(upload(client, long=np.zeros(size, np.float32)))
+    with socket.socket() as connection:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 14)
+        connection.connect(server.address)
+        connection.sendall(post(b"/v1/execute/binary", binary_body(op("assign", x=ref("long")), {})))
+        response = http.client.HTTPResponse(connection)
+        response.begin()
+        body = bytearray()
+        while in_flight(client):
+            body += response.read(1 << 17)
+        update = op("put_along_axis", {"axis": 0}, x=ref("long"), indices=list(range(0, size, 999)), values=7)
+        ok(execute(client, update, store={"out": "long"}))
+        client.delete("/v1/tensors/long")
+        assert not unpack(body + response.read())[0]["out"].any()
 
 
 def test_an_offer_of_http2_does_not_lose_the_body(server):
@@ -100,6 +129,23 @@ def test_what_is_not_a_request_gets_400(server, text):
         assert connection.makefile("rb").read().startswith(b"HTTP/1.1 400")
 
 
+@pytest.mark.parametrize("fault", [b"hello", b"POST /v1/execute HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nhello"])
+def test_whole_requests_before_a_fault_are_answered(server, fault):
+    with socket.create_connection(server.address, 60) as connection:
+        connection.sendall(2 * post(b"/v1/execute", SUM) + fault)
+        replies = connection.makefile("rb").read()
+    assert re.findall(rb"HTTP/1.1 (\d+)", replies) == [b"200", b"200", b"400"] and replies.count(b"1235.5") == 2
+
+
+def test_a_pipeline_is_not_read_far_ahead_and_ends_with_its_caller(server, client):
+    long_reply = post(b"/v1/execute/binary", binary_body(op("full", {"shape": [2**22], "fill_value": 1}), {}))
+    with socket.create_connection(server.address, 1) as connection, pytest.raises(TimeoutError):
+        # The replies to the short ones fit the socket, and each would let the server read on.
+        connection.sendall(500 * post(b"/v1/execute", SUM) + long_reply + 500 * post(b"/v1/execute", bytes(60_000)))
+    wait_for(lambda: not in_flight(client), "the reply to be given up")
+    assert "Traceback" not in server.log.read_text()
+
+
 def test_a_caller_that_is_still_sending_gets_its_413(server, client):
     body = bytes(65 << 20)
     assert client.post("/v1/execute", content=body).status_code == 413
@@ -113,14 +159,14 @@ def test_leaving_in_mid_upload_frees_the_memory_quietly(server, client):
 
     with start_post(server, 10_000_000):
         wait_for(lambda: used() > 10_000_000, "the reservation")
-    wait_for(lambda: '"status":499' in server.log.read_text(), "the log")
+    wait_for(lambda: '"/v1/execute","status":499' in server.log.read_text(), "the log")
     assert used() == 64 and "Traceback" not in server.log.read_text()
 
 
 def test_sigterm_finishes_running_requests_and_exits(server, client):
     """The module's last use of its server."""
     with start_post(server, len(SUM)) as connection:
-        wait_for(lambda: "in_flight 2" in client.get("/metrics").text, "the request")
+        wait_for(lambda: in_flight(client), "the request")
         server.process.terminate()
 
         def refuses():
