@@ -93,8 +93,9 @@ class Executor:
             response, sent = await self._run_binary(caller, binary, attached)
         return replies.write_binary(response, await self._residents.on_host(caller, sent))
 
-    async def execute(self, caller: Caller, request: Request, form: Form) -> list[Piece]:
+    async def execute(self, caller: Caller, request: Request) -> list[Piece]:
         """For a request and a reply in JSON."""
+        form = request.encoding
         _, _, outputs, refs = await self._run_and_store(caller, request, {}, form)
         sent = await self._residents.on_host(caller, _sent(outputs, refs))
         cost = sum(replies.cost(tensor, form) for tensor in sent.values())
@@ -107,7 +108,7 @@ class Executor:
     ) -> tuple[str, dict[str, Tensor]]:
         """The reply's JSON and its tensors."""
         request, version, started = binary.request, self._store.version, time.perf_counter()
-        job, donated, outputs, refs = await self._run_and_store(caller, request, attached, "binary")
+        job, donated, outputs, refs = await self._run_and_store(caller, request, attached, None)
         response, sent = replies.response(outputs, refs, request.echo), _sent(outputs, refs)
         is_steady = self._store.version == version and len(donated) == len(refs) and refs == request.store
         if is_steady and isinstance(job, Job) and len(response) <= _LONGEST_REPEATED_RESPONSE:
@@ -115,7 +116,10 @@ class Executor:
             binary.repeat = Repeat(weakref.ref(job), version, donated, seconds, response, list(sent))
         return response, sent
 
-    async def _run_and_store(self, caller: Caller, request: Request, attached: Mapping[str, Tensor], form: Form) -> Ran:
+    async def _run_and_store(
+        self, caller: Caller, request: Request, attached: Mapping[str, Tensor], form: Form | None
+    ) -> Ran:
+        """A binary reply has no `form`."""
         if not (refs := request.store):
             inputs = await self._inputs(caller, request, attached)
             job = await self._job(caller, request, inputs)
@@ -179,11 +183,11 @@ class Executor:
         job: AnyJob,
         inputs: dict[str, Any],
         donated: Collection[str],
-        form: Form,
+        form: Form | None,
     ) -> Outputs:
         """Runs the job, and reserves the text of its reply, which must not fail after anything has been stored."""
         refs = request.store
-        if form == "binary":
+        if not form:
             return await self._launch(caller, job, inputs, donated, to_keep=bool(refs))
         if request.bindings.has_uninitialised:  # only running tells which outputs have data
             outputs = await self._launch(caller, job, inputs, donated, to_keep=bool(refs))

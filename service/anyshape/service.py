@@ -96,7 +96,7 @@ class Service:
         )
         if not bindings.layouts:
             return orjson.dumps(describe(await self.residents.put(caller, name, bindings))[name])
-        reply = await self.executor.execute(caller, Request(_ASSIGN, bindings, None, store={"out": name}), "data")
+        reply = await self.executor.execute(caller, Request(_ASSIGN, bindings, None, store={"out": name}))
         return orjson.dumps(orjson.loads(b"".join(reply))["outputs"]["out"])
 
     async def infer(self, caller: Caller, request: Request) -> bytes:

@@ -77,7 +77,7 @@ async def execute_op(service: Service, exchange: Exchange, op: str) -> None:
 
 async def _execute_json(service: Service, exchange: Exchange, general: Callable[[Any], Any]) -> None:
     request = await service.uploads.json_with_data(exchange, exchange.body(), general, service.requests.to_execute)
-    await exchange.reply(await service.executor.execute(exchange, request, request.encoding))
+    await exchange.reply(await service.executor.execute(exchange, request))
 
 
 @route("POST", "/v1/infer", "compute", request=models.InferRequest, reply=models.InferReply)

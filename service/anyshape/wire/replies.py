@@ -12,7 +12,8 @@ from anyshape.wire.safetensors import Piece, pack_bytes
 from anyshape_kernels.dtypes import HALVES, ITEMSIZE, NUMPY, DType
 from anyshape_kernels.tensor import Tensor
 
-Form = Literal["data", "base64", "binary"]
+# How JSON holds a tensor's data.
+Form = Literal["data", "base64"]
 
 # orjson holds the GIL, so a large tensor is written this many values at a time.
 CHUNK = 3 << 14
@@ -53,7 +54,7 @@ def text_bytes(spec: Any, form: Form) -> int:
     """A bound on the memory that writing this tensor takes."""
     if form == "data":
         return nbytes_of(spec) // ITEMSIZE[spec.dtype] * _CHARS_PER_VALUE[ITEMSIZE[spec.dtype]]
-    return nbytes_of(spec) * 4 // 3 + 4 if form == "base64" else 0
+    return nbytes_of(spec) * 4 // 3 + 4
 
 
 def cost(tensor: Tensor, form: Form) -> int:
