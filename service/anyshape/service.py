@@ -37,6 +37,11 @@ VERSION = version("anyshape")
 _ASSIGN = Program.of_op("assign", {"x": THE_TENSOR}, {})
 
 
+def _as_input(tensor: Any) -> dict[str, Any]:
+    """A PUT's body as the one input of a request. A list is its data, and never a list of tensors."""
+    return {"inputs": {THE_TENSOR: {"data": tensor} if isinstance(tensor, list) else tensor}}
+
+
 class Service:
     def __init__(self, engine: Engine, settings: limits.Limits, supervisor: Supervisor | None = None):
         self.engine, self.limits, self._supervisor = engine, settings, supervisor
@@ -92,7 +97,7 @@ class Service:
     async def put(self, caller: Caller, name: str, body: Body) -> bytes:
         check_name(name, "name")
         bindings = await self.uploads.json_with_data(
-            caller, body, lambda tensor: {"inputs": {name: tensor}}, lambda nested: one_tensor(nested["inputs"][name])
+            caller, body, _as_input, lambda nested: one_tensor(nested["inputs"][THE_TENSOR])
         )
         if not bindings.layouts:
             return orjson.dumps(describe(await self.residents.put(caller, name, bindings))[name])

@@ -139,6 +139,12 @@ async def test_long_bodies_reach_the_general_parser_without_their_data(client, m
 
 
 @pytest.mark.anyio
+async def test_a_long_tensor_within_a_put_is_refused_as_ever(client):
+    response = await client.put("/v1/tensors/w", json=[[1], {"data": [0.5] * LONG_JSON}])
+    problem(response, 422, "stands beside {'data': [0.5, 0.5")
+
+
+@pytest.mark.anyio
 async def test_long_bodies_are_read_where_no_more_kernels_can_load(client, monkeypatch):
     monkeypatch.setattr(cache, "_loaded", {})
     monkeypatch.setattr(cache, "LOADED_LIMIT", 0)
