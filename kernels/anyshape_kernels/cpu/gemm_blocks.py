@@ -26,6 +26,7 @@ from anyshape_kernels.cpu.lanes.vector import (
     at_most,
     builder,
     constant,
+    each,
     emitting,
     fma,
     numbers,
@@ -296,16 +297,6 @@ def submit(_context: Any, blocks: Any, request: Any) -> Any:
         return into.extract_value(into.load(words), 0)
 
     return types.int64(types.int64, request), generate
-
-
-def each(start: Word, stop: Word, step: Word | int, visit: Callable[[Word], object]) -> Word:
-    """Emits a loop over `range(start, stop, step)`, and gives the first value that was not visited."""
-
-    def advance(i: Word) -> list[Word]:
-        visit(i)
-        return [i + step]
-
-    return repeat(lambda i: i < stop, advance, start)[0]
 
 
 def exchanged(u: Vec, v: Vec, run: int) -> tuple[Vec, Vec]:

@@ -6,12 +6,12 @@ c of row r from rw + c to cn + r, for any w, and each vector of each round is on
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from anyshape_kernels.cpu.lanes.binding import Word
 from anyshape_kernels.cpu.lanes.features import REGISTER_BYTES
 from anyshape_kernels.cpu.lanes.memory import load, store, stream
-from anyshape_kernels.cpu.lanes.vector import Vec, repeat
+from anyshape_kernels.cpu.lanes.vector import Vec, each
 
 
 def _in_rounds(vectors: list[Vec], sources: Sequence[int]) -> list[Vec]:
@@ -27,14 +27,6 @@ def _in_rounds(vectors: list[Vec], sources: Sequence[int]) -> list[Vec]:
     return vectors
 
 
-def _each_block(rows: Word, n: int, visit: Callable[[Word], None]) -> None:
-    def step(row: Word) -> list[Word]:
-        visit(row)
-        return [row + n]
-
-    repeat(lambda row: row < rows, step, rows.like(0))
-
-
 def deinterleave(dense: Word, columns: Word, pitch: Word, rows: Word, itemsize: int, width: int) -> None:
     """Columns are written in whole registers, so each needs room to the end of its last."""
     n, dtype = REGISTER_BYTES // itemsize, f"uint{8 * itemsize}"
@@ -46,7 +38,7 @@ def deinterleave(dense: Word, columns: Word, pitch: Word, rows: Word, itemsize: 
         for k, column in enumerate(_in_rounds(vectors, zipped)):
             store(columns + pitch * k + row * itemsize, column)
 
-    _each_block(rows, n, visit)
+    each(rows.like(0), rows, n, visit)
 
 
 def interleave(dense: Word, columns: Word, pitch: Word, rows: Word, huge: Word, itemsize: int, width: int) -> None:
@@ -60,4 +52,4 @@ def interleave(dense: Word, columns: Word, pitch: Word, rows: Word, huge: Word, 
         for k, mixed in enumerate(_in_rounds(vectors, unzipped)):
             stream(start + k * REGISTER_BYTES, mixed, left - k * n, huge)
 
-    _each_block(rows, n, visit)
+    each(rows.like(0), rows, n, visit)

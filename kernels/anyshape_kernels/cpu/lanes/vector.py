@@ -293,9 +293,15 @@ def repeat(condition: Callable[..., Vec], step: Callable[..., Sequence[Vec]], *s
     return state
 
 
-def each_lane(count: Vec, visit: Callable[[Vec], object]) -> None:
-    def step(lane: Vec) -> list[Vec]:
-        visit(lane)
-        return [lane + 1]
+def each(start: Vec, stop: Vec, step: Vec | int, visit: Callable[[Vec], object]) -> Vec:
+    """Emits a loop over `range(start, stop, step)`, and gives the first value that was not visited."""
 
-    repeat(lambda lane: lane < count, step, count.like(0))
+    def advance(i: Vec) -> list[Vec]:
+        visit(i)
+        return [i + step]
+
+    return repeat(lambda i: i < stop, advance, start)[0]
+
+
+def each_lane(count: Vec, visit: Callable[[Vec], object]) -> None:
+    each(count.like(0), count, 1, visit)
