@@ -59,8 +59,8 @@ def stepper(routine: Routine, mask: View | None, *more: View) -> Callable[..., S
     work = maximum(product(q.shape[:-1]), BUSY_BLOCKS) * k.shape[1] * (depth + v.shape[-1])
 
     def step(factory: Callable[..., Kernel], blocks: Dim, *arguments: Word | Address) -> Step:
-        source = instance(factory, q.buffer.dtype, k.buffer.dtype)
         dtype = q.buffer.dtype
+        source = instance(factory, dtype, k.buffer.dtype)
         shared_bytes = tiles.shared_bytes(dtype) if factory is forward_by_tiles else 5 * BLOCK * ITEMSIZE[dtype]
         return Step(source, [*common, *arguments], striding(blocks), shared_bytes, work=work)
 

@@ -39,10 +39,7 @@ from anyshape_kernels.cuda.lanes import (
     wait_for_earlier,
     words,
 )
-from anyshape_kernels.cuda.step import (
-    BLOCK,
-    Kernel,
-)
+from anyshape_kernels.cuda.step import BLOCK, Kernel
 from anyshape_kernels.dtypes import ITEMSIZE, DType
 
 # The frame, by byte: the sizes B, H, G, Q, K, D and E, two switches, and then the operands. Each of those is an address

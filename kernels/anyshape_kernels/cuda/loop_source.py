@@ -63,7 +63,7 @@ class LoopKernel(PointWriter):
     @property
     def phases(self) -> list[Stage]:
         """What each launch does when the axis is split. Fewer than two mean that it cannot be."""
-        if self.scatters or (not self.scan_totals and any(scans_in(stage.values) for stage in self.stages)):
+        if self.scatters or (not self.scan_totals and any(stage.scans for stage in self.stages)):
             return []
         return [self.scan_totals, *self.stages] if self.scan_totals else self.stages
 
@@ -147,7 +147,7 @@ class LoopKernel(PointWriter):
 
     def one_pass(self, stage: Stage) -> None:
         """Every thread takes the same number of turns, with a count of 0 once its own are done."""
-        for expr in [] if self.scan_totals else scans_in(stage.values):
+        for expr in [] if self.scan_totals else stage.scans:
             self.line(f"{self.name(expr)}_total = {identity(expr, self.total_dtype(expr), self.total_lanes)}")
         self.start_blocks(stage)
         self.line("done = 0")

@@ -77,10 +77,8 @@ class PointWriter(Writer):
             self.compute(expr, count)
 
     def store(self, store: Store, lanes: int, count: str) -> None:
-        (at, is_row), value = (
-            self.addresses(store.buffer, store.access, store.index, lanes),
-            self.use(store.value, lanes),
-        )
+        at, is_row = self.addresses(store.buffer, store.access, store.index, lanes)
+        value = self.use(store.value, lanes)
         if not is_row:
             self.line(f'scatter({at}, {value}, {count}, "{store.combine or ""}")')
             return

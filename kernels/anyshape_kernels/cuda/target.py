@@ -100,7 +100,7 @@ class CudaTarget:
 
 
 class Table:
-    """A plan's status and the frames of all its steps. It is filled in on the host and copied up for each run."""
+    """A plan's status and the frames of all its steps. The host fills it in, and copies it up when it changes."""
 
     def __init__(self, target: CudaTarget, steps: Sequence[Step], places: dict[Buffer, Place], evaluator: Evaluator):
         self._card, self._turn, self._steps = target.card, target.turn, steps
