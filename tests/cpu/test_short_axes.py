@@ -170,3 +170,9 @@ def test_sizes_choose_between_two_kernels(engine):
     short = sources((MANY_ROWS, 2), (MANY_ROWS + 1, 3), (5 * MANY_ROWS, SHORT))
     assert len(usual) == len(short) == 1
     assert usual != short
+
+
+def test_many_short_rows_are_summed_as_accurately_as_a_few(engine):
+    for rows in (5, MANY_ROWS):
+        x = np.tile(np.float32([1e8, 1, -1e8]), (rows, 1))
+        np.testing.assert_array_equal(result(engine, "sum", {"axis": 1}, x=x), np.ones(rows))

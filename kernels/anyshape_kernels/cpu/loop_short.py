@@ -10,12 +10,12 @@ from anyshape_kernels.compiler.body import Stage, total_dtype
 from anyshape_kernels.compiler.exprs import roots, walk
 from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Store
 from anyshape_kernels.compiler.strides import same
-from anyshape_kernels.compiler.writer import block_dtype, converted
+from anyshape_kernels.compiler.writer import converted
 from anyshape_kernels.cpu.loop_columns import DownColumns, total
 from anyshape_kernels.cpu.loop_rows import AlongRows
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.dims import Dim, hint
-from anyshape_kernels.dtypes import ITEMSIZE
+from anyshape_kernels.dtypes import ITEMSIZE, DType
 
 # Whole vectors of any dtype, and few enough to stay in the first-level cache. Not a power of two, or the rows of a
 # chunk would compete for its sets.
@@ -92,6 +92,10 @@ class InChunks(TileWriter):
 class ShortColumns(InChunks, DownColumns):
     """Passes, if any, run down the short axis. A vector of columns goes through them all, its totals in registers."""
 
+    def block_dtype(self, expr: Expr) -> DType:
+        """As accurate as the total of a short row that lies along the lanes."""
+        return total_dtype(expr)
+
     def chunk(self) -> None:
         with self.each_vector():
             for stage in self.stages:
@@ -100,7 +104,7 @@ class ShortColumns(InChunks, DownColumns):
     def write_stage(self, stage: Stage) -> None:
         for expr in stage.row_values:
             if expr.kind == "reduce":
-                self.line(f"{self.name(expr)} = {converted(f'{self.name(expr)}_block', block_dtype(expr), expr.dtype)}")
+                self.line(f"{self.name(expr)} = {converted(f'{self.name(expr)}_block', total_dtype(expr), expr.dtype)}")
             else:
                 self.compute(expr)
         for store in stage.row_stores:

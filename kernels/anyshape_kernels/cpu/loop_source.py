@@ -190,22 +190,25 @@ class TileWriter(Writer):
         for store in stage.stores:
             self.store(store, self.lanes)
 
+    def block_dtype(self, expr: Expr) -> DType:
+        return block_dtype(expr)
+
     def addend(self, expr: Expr) -> str:
-        return converted(self.use(expr.args[0], self.lanes), expr.dtype, block_dtype(expr))
+        return converted(self.use(expr.args[0], self.lanes), expr.dtype, self.block_dtype(expr))
 
     def identity(self, expr: Expr, dtype: DType, lanes: int) -> str:
         return f'identity("{expr.detail}", "{dtype}", {lanes})'
 
     def start_block(self, stage: Stage) -> None:
         for expr in stage.reductions:
-            self.line(f"{self.name(expr)}_block = {self.identity(expr, block_dtype(expr), self.lanes)}")
+            self.line(f"{self.name(expr)}_block = {self.identity(expr, self.block_dtype(expr), self.lanes)}")
 
     def start_scans(self, stage: Stage) -> None:
         for expr in stage.scans:
             self.line(f"{self.name(expr)}_total = {self.identity(expr, total_dtype(expr), self.lanes)}")
 
     def with_block(self, expr: Expr, total: str) -> str:
-        return f"{expr.detail}({total}, {converted(f'{self.name(expr)}_block', block_dtype(expr), total_dtype(expr))})"
+        return f"{expr.detail}({total}, {converted(f'{self.name(expr)}_block', self.block_dtype(expr), total_dtype(expr))})"
 
 
 def counted(temporary: Temporary) -> str:
