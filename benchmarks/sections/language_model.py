@@ -147,6 +147,14 @@ def share_of_peak(bench: Bench, ours: Ours, tokens_per_second: float) -> list[st
     return ["Reading a prompt, as a share of the FMA peak", f"{share:.0%}", verdict("70%", share >= 0.7)]
 
 
+def share_of_bandwidth(bench: Bench, ours: Ours, what: str, tokens_per_second: float) -> list[str]:
+    """Each step must read every weight."""
+    nbytes = sum(limits.nbytes(spec) for spec in ours.model.client.tensors().values() if spec.dtype == "bfloat16")
+    most = limits.bandwidth(bench, limits.read, nbytes, bench.threads) / nbytes
+    what += f", as a share of the {most:.0f} a second at which a plain loop reads {nbytes / 1e6:.0f} MB"
+    return [what, f"{tokens_per_second / most:.0%}", ""]
+
+
 def inference(bench: Bench, ours: Ours) -> list[str]:
     tensors = Spec("int64", ["B", "T"]), Spec("int64", ["T"]), Spec("bool", ["T", "S"])
     cache = [Spec("float32", ours.model.cache_shape("B", "C")) for _ in ours.decoder.cache]
@@ -181,12 +189,13 @@ def measure(bench: Bench) -> str:
         with started(bench, cache) as (ours, warm):
             contenders: dict[str, Generate] = {"anyshape": ours.generate, **rivals}
             prompt_speeds = reading(bench, contenders)
-            speeds = [
-                speed_row("Greedy decoding", decoding(bench, contenders, ours.prompts[0], 1), 4),
-                speed_row(f"Decoding with {BEAMS} beams", decoding(bench, contenders, ours.prompts[0], BEAMS), 5),
-                speed_row(f"Reading a prompt of {PROMPT_TOKENS} tokens", prompt_speeds, None),
-            ]
-            others = [
+            speeds, others = [], []
+            for what, beams, target in (("Greedy decoding", 1, 4), (f"Decoding with {BEAMS} beams", BEAMS, 5)):
+                found = decoding(bench, contenders, ours.prompts[0], beams)
+                speeds.append(speed_row(what, found, target))
+                others.append(share_of_bandwidth(bench, ours, what, found["anyshape"]))
+            speeds.append(speed_row(f"Reading a prompt of {PROMPT_TOKENS} tokens", prompt_speeds, None))
+            others += [
                 share_of_peak(bench, ours, prompt_speeds["anyshape"]),
                 ["From the server's start to a reply of each kind", duration(warm), ""],
                 ["What an empty kernel cache adds to that", duration(cold - warm), verdict("30 s", cold - warm < 30)],

@@ -203,6 +203,10 @@ class Lowering:
         return self.computed("position", "int64", out.shape, (), None, Access(0, strides))
 
     def map(self, out: Value, *operands: Lazy, fn: str, **_: Any) -> Lazy:
+        first, last = operands[0].expr, operands[-1].expr
+        # Only NaN differs from itself.
+        if fn in ("eq", "ne") and first is last and first.dtype not in FLOATS and not has_check(first):
+            return self.filled(out.dtype, out.shape, fn == "eq")
         return self.computed("apply", out.dtype, out.shape, operands, fn)
 
     def check(self, out: Value, value: Lazy, ok: Lazy, message: str, sizes: Shape) -> Lazy:

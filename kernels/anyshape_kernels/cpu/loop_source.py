@@ -208,7 +208,8 @@ class TileWriter(Writer):
             self.line(f"{self.name(expr)}_total = {self.identity(expr, total_dtype(expr), self.lanes)}")
 
     def with_block(self, expr: Expr, total: str) -> str:
-        return f"{expr.detail}({total}, {converted(f'{self.name(expr)}_block', self.block_dtype(expr), total_dtype(expr))})"
+        block = converted(f"{self.name(expr)}_block", self.block_dtype(expr), total_dtype(expr))
+        return f"{expr.detail}({total}, {block})"
 
 
 def counted(temporary: Temporary) -> str:
