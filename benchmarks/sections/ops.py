@@ -97,11 +97,13 @@ def ratios_by_family(results: list[Result]) -> dict[str, dict[str, list[float]]]
 
 def targets(results: list[Result]) -> str:
     ratios = [result.ratio for result in results if result.ratio]
+    forward = [result.ratio for result in results if result.ratio and not result.outcome.op.endswith("_grad")]
     shares = [result.share for result in results if result.share]
     mean, losses = statistics.geometric_mean(ratios), sum(ratio < FLOOR for ratio in ratios)
     short = sum(share < BANDWIDTH_TARGET for share in shares)
     rows = [
         [f"Geometric mean of {len(ratios):,} contests", f"{mean:.2f}", verdict(f"{MEAN_TARGET}x", mean >= MEAN_TARGET)],
+        ["The same without the gradients", f"{statistics.geometric_mean(forward):.2f}", ""],
         [f"Contests below {FLOOR}x", losses, verdict("none", not losses)],
         [
             f"Contests below {BANDWIDTH_TARGET:.0%} of the bandwidth",
