@@ -42,6 +42,16 @@ def merge_axes(loop: Loop) -> Loop:
     return Exprs().moved_loop(loop, tuple(shape), along, lambda access: picked(access, kept))
 
 
+def reordered(loop: Loop, order: Sequence[int | None]) -> Loop:
+    """None stands for a new axis of one point."""
+
+    def move(access: Access) -> Access:
+        return Access(access.offset, tuple(0 if axis is None else access.strides[axis] for axis in order))
+
+    shape = tuple(1 if axis is None else loop.shape[axis] for axis in order)
+    return Exprs().moved_loop(loop, shape, None if loop.axis is None else order.index(loop.axis), move)
+
+
 def varying(loop: Loop, axis: int) -> set[Expr]:
     """The expressions that may differ from one point to the next along `axis`."""
     found: set[Expr] = set()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from anyshape_kernels.compiler.exprs import roots
 from anyshape_kernels.compiler.fuse import reads, writes
-from anyshape_kernels.compiler.loops import Buffer, Loop, Work
+from anyshape_kernels.compiler.loops import Buffer, Expr, Loop, Work
 from anyshape_kernels.compiler.lower import Lowered, has_check
 from anyshape_kernels.compiler.strides import same, same_access
 from anyshape_kernels.dims import product
@@ -41,7 +41,8 @@ def order_for_updates(lowered: Lowered, replaces: Mapping[Buffer, Buffer]) -> Or
                 and outputs[output] == 1
                 and not outputs[source]
                 and source not in copies
-                and copies_all(work, source)
+                and work.stores[0].value.detail is source
+                and covers_store(work, work.stores[0].value)
             ):
                 copies[source] = work
                 started.add(output)
@@ -58,17 +59,16 @@ def order_for_updates(lowered: Lowered, replaces: Mapping[Buffer, Buffer]) -> Or
     return Ordered(copies, main, commit)
 
 
-def copies_all(loop: Loop, source: Buffer) -> bool:
-    (store,) = loop.stores
-    load = store.value
+def covers_store(loop: Loop, load: Expr) -> bool:
+    """Whether `load` reads all of a buffer just as the loop's only store writes all of its own."""
+    store, *others = loop.stores
     return (
         load.kind == "load"
-        and load.detail is source
-        and not (load.args or store.index)
+        and not (others or load.args or store.index)
         and load.access is not None
         and same_access(load.access, store.access)
-        and same(source.size, store.buffer.size)
-        and same(source.size, product(loop.shape))
+        and same(load.detail.size, store.buffer.size)
+        and same(load.detail.size, product(loop.shape))
     )
 
 

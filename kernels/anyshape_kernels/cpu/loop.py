@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from anyshape_kernels.compiler.body import axes_by_locality, is_costly, merge_axes, varying
-from anyshape_kernels.compiler.exprs import Exprs, accesses, roots, walk
-from anyshape_kernels.compiler.loops import Access, Buffer, Loop
+from anyshape_kernels.compiler.body import axes_by_locality, is_costly, merge_axes, reordered, varying
+from anyshape_kernels.compiler.exprs import accesses, roots, walk
+from anyshape_kernels.compiler.loops import Buffer, Loop
 from anyshape_kernels.compiler.strides import contiguous
 from anyshape_kernels.cpu.loop_columns import DownColumns
 from anyshape_kernels.cpu.loop_rows import AlongRows
@@ -88,16 +86,6 @@ def as_rows_and_columns(loop: Loop) -> Loop:
         order.remove(loop.axis)
         order.insert(-1, loop.axis)
     return reordered(loop, sorted(order[:-2], key=lambda axis: axis or 0) + [None, *order][-2:])
-
-
-def reordered(loop: Loop, order: Sequence[int | None]) -> Loop:
-    """None stands for a new axis of one point."""
-
-    def move(access: Access) -> Access:
-        return Access(access.offset, tuple(0 if axis is None else access.strides[axis] for axis in order))
-
-    shape = tuple(1 if axis is None else loop.shape[axis] for axis in order)
-    return Exprs().moved_loop(loop, shape, None if loop.axis is None else order.index(loop.axis), move)
 
 
 def has_many_short_rows(loop: Loop) -> bool:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from anyshape_kernels.compiler.body import Word, axes_by_locality, merge_axes, total_dtype
-from anyshape_kernels.compiler.exprs import Exprs
+from anyshape_kernels.compiler.body import Word, axes_by_locality, merge_axes, reordered, total_dtype
 from anyshape_kernels.compiler.loops import Buffer, Loop
-from anyshape_kernels.compiler.strides import picked
 from anyshape_kernels.cuda.lane_layout import lane_layout
 from anyshape_kernels.cuda.loop_in_registers import RowsInRegisters
 from anyshape_kernels.cuda.loop_source import LoopKernel
@@ -26,7 +24,7 @@ def schedule(loop: Loop) -> list[Step]:
     loop = lanes_last(merge_axes(loop))
     layout = lane_layout(loop)
     fits = layout.revisits and loop.shape[-1] <= MOST_THREADS * layout.lanes
-    kernel = RowsInRegisters(loop) if fits else LoopKernel(loop)
+    kernel = RowsInRegisters(loop, layout) if fits else LoopKernel(loop, layout)
     outer, columns = loop.shape[: -2 if kernel.has_axis and not kernel.along else -1], loop.shape[-1]
     length = 1 if loop.axis is None else loop.shape[loop.axis]
     turns = ceil_div(columns, kernel.lanes) if kernel.along else length
@@ -88,10 +86,7 @@ def lanes_last(loop: Loop) -> Loop:
     if loop.axis is not None:
         inner = dict.fromkeys((loop.axis, order[-1]))
         order = [*(axis for axis in range(len(order)) if axis not in inner), *inner]
-    own = None if loop.axis is None else order.index(loop.axis)
-    return Exprs().moved_loop(
-        loop, tuple(loop.shape[axis] for axis in order), own, lambda access: picked(access, order)
-    )
+    return reordered(loop, order)
 
 
 def operand_words(kernel: LoopKernel, loop: Loop, rank: int) -> list[Word | Address]:

@@ -5,14 +5,15 @@ from __future__ import annotations
 from anyshape_kernels.compiler.body import Stage
 from anyshape_kernels.compiler.loops import Expr, Loop
 from anyshape_kernels.compiler.writer import block_dtype
+from anyshape_kernels.cuda.lane_layout import LaneLayout
 from anyshape_kernels.cuda.loop_source import LoopKernel
 from anyshape_kernels.dtypes import DType
 
 
 class RowsInRegisters(LoopKernel):
-    def __init__(self, loop: Loop):
+    def __init__(self, loop: Loop, layout: LaneLayout):
         self.computed: set[Expr] = set()
-        super().__init__(loop)
+        super().__init__(loop, layout)
 
     @property
     def phases(self) -> list[Stage]:

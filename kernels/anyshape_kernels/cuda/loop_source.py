@@ -17,6 +17,7 @@ from anyshape_kernels.compiler.body import Stage, bits
 from anyshape_kernels.compiler.exprs import roots, walk
 from anyshape_kernels.compiler.loops import Expr, Loop
 from anyshape_kernels.compiler.writer import block_dtype, converted
+from anyshape_kernels.cuda.lane_layout import LaneLayout
 from anyshape_kernels.cuda.point_source import PointWriter
 from anyshape_kernels.cuda.step import BLOCK, MOST_THREADS, WARP
 from anyshape_kernels.dtypes import ITEMSIZE, DType
@@ -41,8 +42,8 @@ def scans_in(exprs: list[Expr]) -> list[Expr]:
 
 
 class LoopKernel(PointWriter):
-    def __init__(self, loop: Loop):
-        super().__init__(loop)
+    def __init__(self, loop: Loop, layout: LaneLayout):
+        super().__init__(loop, layout)
         self.scatters = any(store.index for store in loop.stores)
         self.partials: list[Expr] = []
         self.shared_bytes = 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from anyshape_kernels.compiler.body import formula, total_dtype
 from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Store
 from anyshape_kernels.compiler.writer import Writer, converted
-from anyshape_kernels.cuda.lane_layout import lane_layout
+from anyshape_kernels.cuda.lane_layout import LaneLayout
 from anyshape_kernels.dtypes import ITEMSIZE, DType
 
 Place = tuple[Buffer | None, Access]
@@ -16,8 +16,8 @@ class PointWriter(Writer):
     `column` and `place`, the next `pitch` columns on (a warp's width if `woven`), and the next vector `gap` on.
     """
 
-    def __init__(self, loop: Loop):
-        last, self.layout = len(loop.shape) - 1, lane_layout(loop)
+    def __init__(self, loop: Loop, layout: LaneLayout):
+        last, self.layout = len(loop.shape) - 1, layout
         super().__init__(loop, last if loop.axis is None else loop.axis, self.layout.lanes, keep_costly=False)
         self.has_axis, self.along = loop.axis is not None, loop.axis == last
         self.places: dict[Place, int] = {}

@@ -4,9 +4,10 @@ from collections import Counter
 
 from anyshape_kernels.compiler.exprs import Exprs
 from anyshape_kernels.compiler.fuse import reads
+from anyshape_kernels.compiler.in_place import covers_store
 from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Routine, Store, View, Work
-from anyshape_kernels.compiler.strides import same, same_access
-from anyshape_kernels.dims import Dim, product
+from anyshape_kernels.compiler.strides import same
+from anyshape_kernels.dims import Dim
 from anyshape_kernels.dtypes import HALVES, DType
 
 # Up to here a product is bound by reading its larger operand.
@@ -40,14 +41,8 @@ def adapt(works: list[Work], outputs: list[Buffer], exprs: Exprs) -> list[Work]:
 
 def rounded_by(loop: Loop) -> Rounding | None:
     """What `loop` does, if it only casts one buffer, whole and in order."""
-    store, *others = loop.stores
-    if others or store.index or store.value.detail != "cast":
-        return None
-    (load,) = store.value.args
-    if load.kind != "load" or load.args or not load.access or not same_access(load.access, store.access):
-        return None
-    whole = same(load.detail.size, store.buffer.size) and same(load.detail.size, product(loop.shape))
-    return (load.detail, store.value.dtype) if whole else None
+    value = loop.stores[0].value
+    return (value.args[0].detail, value.dtype) if value.detail == "cast" and covers_store(loop, value.args[0]) else None
 
 
 def as_reduction(a: View, b: View, result: View, exprs: Exprs) -> tuple[tuple[Dim, ...], int, list[Store]]:
