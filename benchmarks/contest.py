@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from anyshape_kernels.dtypes import FROM_NUMPY
-from anyshape_kernels.program import Program
 from anyshape_kernels.tensor import Spec
 from benchmarks import limits, peers
 from benchmarks.bench import Bench
@@ -46,22 +45,20 @@ has no kernel for the op, or gave a wrong result."""
 class Outcome:
     op: str
     shape: str
-    # Our call, without its data.
-    program: Program
-    specs: dict[str, Spec]
     seconds: dict[str, float]
+    # Of the bandwidth, if it was asked for and we write anything.
+    share: float | None
 
     def ratio(self, *rivals: str) -> float | None:
         """The time of the fastest of these peers, over ours."""
         times = [self.seconds[name] for name in rivals if name in self.seconds]
         return min(times) / self.seconds[OURS] if times else None
 
-    def share_of_bandwidth(self, bench: Bench, rounds: int = 5) -> float | None:
-        least = limits.seconds_to_move(bench, self.program, self.specs, rounds)
-        return least and least / self.seconds[OURS]
 
-
-def contest(bench: Bench, case: Case, gradient: bool, rivals: Collection[str] = PEERS, **timing: Any) -> Outcome:
+def contest(
+    bench: Bench, case: Case, gradient: bool, rivals: Collection[str] = PEERS, streams: bool = False, **timing: Any
+) -> Outcome:
+    """A call that `streams` also races a plain loop over the bytes that it must move."""
     case = replace(case, inputs=map_items(functools.partial(aligned, bench), case.inputs))
     cotangents = cotangents_for(bench, case) if gradient else None
     ours = case.gradient(cotangents) if cotangents else case
@@ -80,8 +77,14 @@ def contest(bench: Bench, case: Case, gradient: bool, rivals: Collection[str] = 
     seconds = best_of(once, bench.race(calls, **timing))
     if min(seconds.get(name, math.inf) for name in PEERS) < CLOSE * seconds[OURS]:
         seconds = best_of(seconds, bench.race(calls, rounds=5, batch=0.004))
-    specs = {name: Spec(x.dtype, x.shape) for name, x in ours.tensors.items()}
-    return Outcome(ours.op, shapes(case) or shape_text(outputs[0]), ours.program, specs, seconds)
+    share = share_of_bandwidth(bench, ours, calls[OURS]) if streams else None
+    return Outcome(ours.op, shapes(case) or shape_text(outputs[0]), seconds, share)
+
+
+def share_of_bandwidth(bench: Bench, case: Case, call: Callable[[], object]) -> float | None:
+    specs = {name: Spec(x.dtype, x.shape) for name, x in case.tensors.items()}
+    read, written = limits.bytes_to_move(bench, case.program, specs)
+    return limits.share_of_bandwidth(bench, call, read, written, rounds=4) if written else None
 
 
 def best_of(earlier: dict[str, float], later: dict[str, float]) -> dict[str, float]:

@@ -1,11 +1,13 @@
 """The fastest that this machine reads, writes and multiplies, found with loops that do nothing else."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 from numba import njit
 
+from anyshape_kernels.compiler.fuse import reads, writes
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES, add, first, fma, fold, load, splat, store
 from anyshape_kernels.dtypes import ITEMSIZE
 from anyshape_kernels.program import Program
@@ -16,7 +18,11 @@ from benchmarks.bench import Bench
 LANES = REGISTER_BYTES // 4
 # Enough independent chains to fill two FMA units whose latency is up to five cycles, within 16 registers.
 CHAINS = 12
-BYTES_IN_A_RUN = 1 << 30
+BYTES_IN_A_RUN = 1 << 28
+
+Call = Callable[[], object]
+# Takes an address, the bytes from there, and the number of passes over them.
+PlainLoop = Callable[[int, int, int], object]
 
 
 @njit(nogil=True)
@@ -55,36 +61,46 @@ def multiply_add(factor: float, steps: int) -> float:
     return first(fold(fma(fma(a, b, c), fma(d, e, f), add(fma(g, h, i), fma(j, k, m))), "add"))
 
 
-def seconds_on_threads(bench: Bench, threads: int, work: Callable[[int], object], rounds: int = 5) -> float:
+@contextmanager
+def on_threads(threads: int, work: Callable[[int], object]) -> Iterator[Call]:
     work(0)  # compiles it
     with ThreadPoolExecutor(threads) as pool:
-        return bench.race({"work": lambda: list(pool.map(work, range(threads)))}, rounds)["work"]
+        yield lambda: list(pool.map(work, range(threads)))
 
 
-def bandwidth(
-    bench: Bench, loop: Callable[[int, int, int], object], footprint: int, threads: int, rounds: int = 5
-) -> float:
-    """Bytes read and written in a second, by threads that pass over `footprint` bytes between them."""
+@contextmanager
+def passing(bench: Bench, loop: PlainLoop, footprint: int, threads: int) -> Iterator[tuple[Call, int]]:
+    """A call in which threads pass over `footprint` bytes between them, and the bytes that it reads and writes."""
     # An odd number of lines in each stream keeps the streams out of each other's cache sets.
     share = (footprint // threads // (12 * 64) | 1) * 12 * 64
     memory = bench.engine.host_pool.take(share * threads)
     Tensor("uint8", (share * threads,), memory.address, memory).raw().fill(0)
     passes = max(1, BYTES_IN_A_RUN // share)
-    seconds = seconds_on_threads(bench, threads, lambda k: loop(memory.address + k * share, share, passes), rounds)
-    return share * passes * threads / seconds
+    with on_threads(threads, lambda k: loop(memory.address + k * share, share, passes)) as call:
+        yield call, share * passes * threads
 
 
-def seconds_to_move(bench: Bench, program: Program, specs: Mapping[str, Spec], rounds: int) -> float | None:
-    """The time of a plain loop over as many bytes as the program must read and write. None if it writes none."""
+def bandwidth(bench: Bench, loop: PlainLoop, footprint: int, threads: int) -> float:
+    """Bytes read and written in a second."""
+    with passing(bench, loop, footprint, threads) as (call, moved):
+        return moved / bench.race({"loop": call}, rounds=7)["loop"]
+
+
+def share_of_bandwidth(bench: Bench, call: Call, read_bytes: int, written_bytes: int, rounds: int) -> float:
+    """How near a call comes to a plain loop over as many bytes. They take turns, as a host's bandwidth drifts."""
+    loop, needed = read if written_bytes < read_bytes / 100 else read_two_write_one, read_bytes + written_bytes
+    with passing(bench, loop, needed, bench.threads) as (plain, moved):
+        seconds = bench.race({"call": call, "loop": plain}, rounds, batch=0.01)
+    return needed / seconds["call"] / (moved / seconds["loop"])
+
+
+def bytes_to_move(bench: Bench, program: Program, specs: Mapping[str, Spec]) -> tuple[int, int]:
+    """What a program must read and write. An input that is unused or only handed on counts as neither."""
     plan = bench.engine.fixed_plan(trace(program, specs))
-    outputs = {out.base: nbytes(Spec(out.dtype, out.shape)) for out in plan.outputs}
-    # An input that is unused is no feed, and one that is only handed on is an output too.
-    read_bytes = sum(nbytes(specs[name]) for base, (name, _) in enumerate(plan.feeds) if base not in outputs)
-    written_bytes = sum(count for base, count in outputs.items() if base >= len(plan.feeds))
-    if not written_bytes:
-        return None
-    loop, moved = read if written_bytes < read_bytes / 100 else read_two_write_one, read_bytes + written_bytes
-    return moved / bandwidth(bench, loop, moved, bench.threads, rounds)
+    works = [work for section in plan.sections for work in section.works]
+    inputs = set().union(*map(reads, works)) - set().union(*map(writes, works))
+    fresh = {out.base: nbytes(Spec(out.dtype, out.shape)) for out in plan.outputs if out.base >= len(plan.feeds)}
+    return sum(nbytes(Spec(buffer.dtype, (buffer.size,))) for buffer in inputs), sum(fresh.values())
 
 
 def nbytes(spec: Spec) -> int:
@@ -94,4 +110,5 @@ def nbytes(spec: Spec) -> int:
 def peak_flops(bench: Bench, threads: int) -> float:
     """In float32, with a multiply-add counted as two."""
     steps = 20_000_000
-    return 2 * LANES * CHAINS * steps * threads / seconds_on_threads(bench, threads, lambda _: multiply_add(0.3, steps))
+    with on_threads(threads, lambda _: multiply_add(0.3, steps)) as call:
+        return 2 * LANES * CHAINS * steps * threads / bench.race({"loop": call}, rounds=5)["loop"]

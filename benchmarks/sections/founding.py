@@ -13,7 +13,7 @@ ORDER = 20
 METHOD = """\
 Data is float32, and int64 for `gather_tree`. PyTorch's `swiglu_grad` is its backward kernels alone; Paddle's is its
 forward and backward. The ceiling is the multiply-add peak for `matmul`, and otherwise the bandwidth of a plain loop
-over as many bytes as the op reads and writes, measured in the same run. That loop writes through the caches, so a
+over as many bytes as the op reads and writes, taking turns with it. That loop writes through the caches, so a
 kernel that streams its results past them can pass 100%."""
 
 
@@ -48,7 +48,7 @@ ENTRIES = [
 def share_of_ceiling(bench: Bench, outcome: contest.Outcome, sizes: list[int]) -> float | None:
     if outcome.op == "matmul":
         return 2 * math.prod(sizes) / outcome.seconds[contest.OURS] / limits.peak_flops(bench, bench.threads)
-    return outcome.share_of_bandwidth(bench)
+    return outcome.share
 
 
 def measure_entry(bench: Bench, entry: Entry) -> list[str]:
@@ -58,7 +58,7 @@ def measure_entry(bench: Bench, entry: Entry) -> list[str]:
     case = case_for(row, form, "int64" if row.op == "gather_tree" else "float32", sizes, rng)
     if entry.attrs is not None:
         case = replace(case, attrs=entry.attrs)
-    outcome = contest.contest(bench, case, gradient=entry.op != row.op)
+    outcome = contest.contest(bench, case, gradient=entry.op != row.op, streams=entry.op != "matmul")
     ratio = outcome.ratio(entry.rival) or math.nan
     return [
         " ".join([f"`{entry.op}`", *(f"{name} {value}" for name, value in case.attrs.items())]),

@@ -45,9 +45,9 @@ Our gradients recompute what they need of the forward pass from the inputs, so t
 backward, through their autograd. We return row-major data, so a peer's strided view (of a transpose, expand or slice)
 is made contiguous. Ops that only relabel memory, such as `reshape`, measure the cost of a call alone.
 
-The share of the bandwidth is the bytes that an op must read and write in a second, over those of a plain loop that runs
-just after it. It is given at the DRAM size for all but products, sorts, indexing and random numbers, so it includes
-some ops that are bound by their arithmetic."""
+The share of the bandwidth is the bytes that an op must read and write in a second, over those of a plain loop that
+takes turns with it. It is given at the DRAM size for all but products, sorts, indexing and random numbers, so it
+includes some ops that are bound by their arithmetic."""
 
 
 class Result(NamedTuple):
@@ -70,13 +70,12 @@ def measure_in_dtype(bench: Bench, op: str, dtype: str, sizes: Sequence[str]) ->
         form, rng = row.forms[0], bench.rng(f"{row.op} {dtype} {size}")
         sides = near(rng, *[math.isqrt(nbytes // ITEMSIZE[dtype])] * len(form.size_names))
         case = case_for(row, form, dtype, sides, rng)
-        outcome = contest(bench, case, op != row.op, rivals, rounds=rounds, batch=batch)
+        streams = size == "DRAM" and family not in NOT_STREAMED and op not in RANDOM
+        outcome = contest(bench, case, op != row.op, rivals, streams, rounds=rounds, batch=batch)
         # A short call may be slow for its overhead alone, which says nothing of a larger one.
         if paddle_is_outclassed(outcome.seconds, longer_than=50e-6):
             rivals.remove("Paddle")
-        streams = size == "DRAM" and family not in NOT_STREAMED and op not in RANDOM
-        share = outcome.share_of_bandwidth(bench, rounds=1) if streams else None
-        yield Result(size, dtype, outcome, outcome.ratio(*PEERS), share)
+        yield Result(size, dtype, outcome, outcome.ratio(*PEERS), outcome.share)
 
 
 def measure_op(bench: Bench, op: str) -> Iterator[Result]:
