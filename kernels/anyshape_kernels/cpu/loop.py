@@ -21,8 +21,10 @@ TRANSPOSED_ROWS = 1 << 10
 # Where rows are few it is wider, to repay the call of its kernel.
 FEWEST_TRANSPOSED_POINTS = 1 << 11
 STRIP_COLUMNS, NARROWEST_STRIP = 2048, 448
-# Narrower, so that a later pass finds the strip in cache.
-REVISITED_STRIP_COLUMNS = 256
+# Narrower, so that a later pass finds the strip in cache. Passes that run in parts would lose that, so fewer will do.
+REVISITED_STRIP_BYTES, TALLEST_REVISITED_STRIP, ENOUGH_REVISITED_STRIPS = 512, 1 << 13, 8
+# Memory gives whole rows up to twice as fast as strips of them. Longer ones would have too many totals for the cache.
+LONGEST_WHOLE_ROW = 1 << 14
 
 # An axis this short beside one this long gets a kernel of its own, which smaller tensors would not repay.
 SHORT, MANY_ROWS, FEW_ROWS, MANY_COLUMNS = 24, 1 << 12, 12, 1 << 15
@@ -37,6 +39,8 @@ SMALL_MATRIX = 16
 
 # A result this large would have left the caches before anything reads it.
 STREAMED_BYTES = 16 << 20
+# An operand this large comes from memory.
+FAR_BYTES = 32 << 20
 
 # A reduction is split by sizes alone, so that its result does not depend on the number of threads.
 ENOUGH_TILES = 32
@@ -57,11 +61,11 @@ def schedule(loop: Loop) -> list[Step]:
         return [step_in_chunks(turned)]
     if loop.axis == len(outer):
         writer: TileWriter = DownColumns(loop, loop.axis, THIN if is_thin and columns <= THIN else None)
-        revisited = sum(stage.has_pass for stage in writer.stages) > 1
-        width = strip_width(columns, REVISITED_STRIP_COLUMNS if revisited else STRIP_COLUMNS, writer)
+        revisited = len(writer.passes) > 1 and bool(rows <= TALLEST_REVISITED_STRIP)
+        width = strip_width(loop, writer, revisited)
         tile, tiles, points_across = (rows, width), product(outer) * ceil_div(columns, width), width
     else:
-        writer = AlongRows(loop, len(outer) + 1)
+        writer, revisited = AlongRows(loop, len(outer) + 1), False
         tile, tiles, points_across = tile_along_rows(loop, writer), product(loop.shape[:-1]), 1
     if not writer.reduces or loop.axis is None:
         return [step(loop, writer, tile)]
@@ -70,7 +74,8 @@ def schedule(loop: Loop) -> list[Step]:
     points = length * points_across
     # Merging costs a strip as many totals as it has columns, so it takes more points to repay.
     shortest = SHORTEST_PART * (8 if isinstance(writer, DownColumns) else 2)
-    if not (points > shortest and (tiles < ENOUGH_TILES or points > LONGEST_PART)):
+    enough = ENOUGH_REVISITED_STRIPS if revisited else ENOUGH_TILES
+    if not (points > shortest and (tiles < enough or points > LONGEST_PART)):
         return [step(loop, writer, tile)]
     part_points = minimum(LONGEST_PART, maximum(SHORTEST_PART, points * tiles // ENOUGH_TILES))
     part = ceil_div(part_points, points_across * 64) * 64
@@ -88,14 +93,23 @@ def as_rows_and_columns(loop: Loop) -> Loop:
     return reordered(loop, sorted(order[:-2], key=lambda axis: axis or 0) + [None, *order][-2:])
 
 
+def widest_element(loop: Loop) -> int:
+    """The bytes in an element of what is read along the columns, or else of what is written."""
+    exprs = walk(roots(loop.stores))
+    moved = [expr.dtype for expr in exprs if expr.kind == "load" and expr.access and expr.access.strides[-1] != 0]
+    return max(ITEMSIZE[dtype] for dtype in moved or [store.buffer.dtype for store in loop.stores])
+
+
+def span(loop: Loop) -> Dim:
+    """The bytes in an operand that has an element for each point."""
+    return product(loop.shape) * widest_element(loop)
+
+
 def has_many_short_rows(loop: Loop) -> bool:
     """One condition, so that a plan gets one guard, and none if either size is fixed and rules it out."""
     *outer, rows, columns = loop.shape
-    exprs = walk(roots(loop.stores))
-    moved = [expr.dtype for expr in exprs if expr.kind == "load" and expr.access and expr.access.strides[-1] != 0]
-    itemsize = max(ITEMSIZE[dtype] for dtype in moved or [store.buffer.dtype for store in loop.stores])
-    reduces = loop.axis == len(outer) + 1 and any(expr.kind == "reduce" for expr in exprs)
-    short = min(SHORT, (SHORT_REDUCED_BYTES if reduces else SHORT_BYTES) // itemsize)
+    reduces = loop.axis == len(outer) + 1 and any(expr.kind == "reduce" for expr in walk(roots(loop.stores)))
+    short = min(SHORT, (SHORT_REDUCED_BYTES if reduces else SHORT_BYTES) // widest_element(loop))
     return bool(all_of(columns > 1, columns <= short, rows >= SHORTEST_RUN, product(outer) * rows >= MANY_ROWS))
 
 
@@ -150,8 +164,12 @@ def tile_along_rows(loop: Loop, writer: TileWriter) -> tuple[Dim, Dim]:
     return maximum(1, TILE_POINTS // width), width
 
 
-def strip_width(columns: Dim, widest: int, writer: TileWriter) -> Dim:
+def strip_width(loop: Loop, writer: TileWriter, revisited: bool) -> Dim:
     """Strips of equal width, and several so that threads can share them. A reduction can also split its rows."""
+    columns = loop.shape[-1]
+    if writer.reduces and not revisited and all_of(span(loop) >= FAR_BYTES, columns <= LONGEST_WHOLE_ROW):
+        return columns
+    widest = REVISITED_STRIP_BYTES // widest_element(loop) if revisited else STRIP_COLUMNS
     narrowest = NARROWEST_STRIP if writer.reduces else 2 * writer.lanes
     strips = maximum(ceil_div(columns, widest), minimum(4, columns // narrowest))
     return minimum(columns, ceil_div(columns, strips * writer.lanes) * writer.lanes)
@@ -186,7 +204,8 @@ def step(
     if phase >= 0 and not writer.stages[phase].has_pass:
         shape = (*shape[:-2], 1, shape[-1]) if down else (*shape[:-1], 1)
     written = product(shape) * sum(ITEMSIZE[store.buffer.dtype] for store in loop.stores)
-    params = (*(word for word, _, _ in writer.constants), phase, parts, part, loop.shape[-1], written // STREAMED_BYTES)
+    sizes = parts, part, loop.shape[-1], written // STREAMED_BYTES, span(loop) // FAR_BYTES
+    params = (*(word for word, _, _ in writer.constants), phase, *sizes)
     cost = product(shape) * cost_of_a_point(loop, writer)
     return Step(
         writer.source, shape, tile, tuple(operands), params, cost, scratch, tuple(writer.faults), tuple(writer.helpers)

@@ -5,12 +5,15 @@ from __future__ import annotations
 from anyshape_kernels.compiler.body import Stage, total_dtype
 from anyshape_kernels.compiler.exprs import roots
 from anyshape_kernels.compiler.loops import Access, Expr
-from anyshape_kernels.compiler.writer import converted
+from anyshape_kernels.compiler.writer import block_dtype, converted
+from anyshape_kernels.cpu.lanes.memory import CACHE_LINE
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.step import FIRST_ROW
 from anyshape_kernels.dtypes import ITEMSIZE
 
 ROWS_IN_A_BLOCK = 16
+# A block of shorter rows lies so close together that it is read as if in order.
+LONG_ROW = 512
 
 
 class DownColumns(TileWriter):
@@ -80,27 +83,49 @@ class DownColumns(TileWriter):
                 self.set_aside(total(expr), name)
 
     def run_pass(self, stage: Stage) -> None:
-        scans = stage.scans
-        if stage.reductions or scans:
+        carried = {f"{self.name(expr)}_total": total(expr) for expr in stage.scans}
+        carried |= {f"{self.name(expr)}_block": block_total(expr) for expr in stage.reductions}
+        in_two_steps = [expr for expr in stage.reductions if block_total(expr) != total(expr)]
+        if carried:
             with self.each_vector():
-                for expr in stage.reductions + scans:
-                    self.set_aside(total(expr), self.identity(expr, total_dtype(expr), self.lanes))
-        # With no totals to keep in registers, memory is best walked a row at a time.
-        block = ROWS_IN_A_BLOCK if stage.reductions or scans else 1
-        with self.counting("top", "0", "rows", block):
-            self.line(f"bottom = top + {block}")
+                for place in [*carried.values(), *map(total, in_two_steps)]:
+                    assert isinstance(place.holds, Expr)
+                    self.set_aside(place, self.identity(place.holds, place.dtype, self.lanes))
+        # Totals stay in registers over a block of rows, but memory is best walked in order: a row at a time.
+        self.line(f"ahead = 1 if far and columns == width and columns >= {LONG_ROW} else {ROWS_IN_A_BLOCK}")
+        with self.counting("top", "0", "rows", "ahead" if carried else 1):
+            self.line(f"bottom = top + {'ahead' if carried else 1}")
             self.line("bottom = bottom if bottom < rows else rows")
             with self.each_vector():
                 self.recall(pass_inputs(stage))
-                self.start_block(stage)
-                for expr in scans:
-                    self.line(f"{self.name(expr)}_total = {self.fetch(total(expr))}")
+                for name, place in carried.items():
+                    self.line(f"{name} = {self.fetch(place)}")
                 with self.counting("row", "top", "bottom"):
+                    self.look_ahead(stage)
                     self.point(stage)
-                for expr in stage.reductions:
-                    self.set_aside(total(expr), self.with_block(expr, self.fetch(total(expr))))
-                for expr in scans:
-                    self.set_aside(total(expr), f"{self.name(expr)}_total")
+                if in_two_steps:
+                    self.empty_blocks(in_two_steps)
+                for name, place in carried.items():
+                    self.set_aside(place, name)
+
+    def empty_blocks(self, reductions: list[Expr]) -> None:
+        with self.block(f"if bottom % {ROWS_IN_A_BLOCK} == 0 or bottom == rows"):
+            for expr in reductions:
+                self.set_aside(total(expr), self.with_block(expr, self.fetch(total(expr))))
+                self.line(f"{self.name(expr)}_block = {self.identity(expr, block_dtype(expr), self.lanes)}")
+
+    def look_ahead(self, stage: Stage) -> None:
+        """The CPU's own prefetchers follow neither a narrow strip nor many rows at once."""
+        wanted = "True" if len(self.passes) > 1 else "far"
+        moves = [(load.detail, load.access, wanted) for load in stage.values if load.kind == "load" and not load.args]
+        for store in stage.stores:
+            # Rows of whole cache lines are streamed, and so never read.
+            is_ragged = f"down{self.number((store.buffer, store.access))} % {CACHE_LINE}"
+            moves += [] if store.index else [(store.buffer, store.access, f"{wanted} and {is_ragged}")]
+        for buffer, access, condition in moves:
+            if access and access.strides[-1] == 1 and self.is_within_a_row(access):
+                address = f"{self.corner(buffer, access)[0]} + ahead * down{self.number((buffer, access))}"
+                self.prefetch(address, self.lanes * ITEMSIZE[buffer.dtype], condition)
 
     def scan(self, expr: Expr) -> str:
         name, dtype = f"{self.name(expr)}_total", total_dtype(expr)
@@ -110,6 +135,10 @@ class DownColumns(TileWriter):
 
 def total(expr: Expr) -> Temporary:
     return Temporary("column", total_dtype(expr), expr, "total")
+
+
+def block_total(expr: Expr) -> Temporary:
+    return Temporary("column", block_dtype(expr), expr, "total")
 
 
 def pass_inputs(stage: Stage) -> list[Expr]:

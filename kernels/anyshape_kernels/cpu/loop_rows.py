@@ -5,14 +5,15 @@ from __future__ import annotations
 from anyshape_kernels.compiler.body import Stage, total_dtype
 from anyshape_kernels.compiler.loops import Expr
 from anyshape_kernels.compiler.writer import block_dtype, converted
-from anyshape_kernels.cpu.lanes.memory import CACHE_LINE
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.step import FIRST_COLUMN
 from anyshape_kernels.dtypes import ITEMSIZE
 
 # float32 lanes take this many additions before they are emptied into float64.
 ADDS_IN_A_BLOCK = 32
-# In bytes. The next of a longer row would push this one out of the second-level cache.
+# In bytes.
+READ_AHEAD = 4 << 10
+# The next of a longer row would push this one out of the second-level cache.
 LONGEST_READ_AHEAD = 1 << 17
 
 
@@ -100,30 +101,31 @@ class AlongRows(TileWriter):
             self.line(f'{self.name(expr)}_total = resize(fold({self.name(expr)}_{lanes}, "{expr.detail}"), 1)')
 
     def point(self, stage: Stage) -> None:
-        for load in self.read_ahead(stage):
-            assert load.access
-            number, itemsize = self.number((load.detail, load.access)), ITEMSIZE[load.dtype]
-            # In the order of memory, whichever way the row is walked.
-            start = f"at{number} + (row + 1) * down{number}"
-            start += f" - (columns - 1) * {itemsize}" * (load.access.strides[-1] == -1)
-            with self.block(f"if columns < {LONGEST_READ_AHEAD // itemsize}"):
-                for line in range(0, self.lanes * itemsize, CACHE_LINE):
-                    self.line(f"prefetch({start} + column * {itemsize} + {line})")
+        if stage is self.passes[min(1, len(self.passes) - 1)]:
+            for load in dict.fromkeys(expr for each in self.passes for expr in each.values):
+                if load.kind == "load" and load in self.wide:
+                    self.read_ahead(load)
         super().point(stage)
 
-    def read_ahead(self, stage: Stage) -> list[Expr]:
-        """The loads whose next row this pass asks for, because the CPU's own prefetchers would leave memory idle.
-
-        They do while later passes work in the cache, and they foresee neither a jump to a row's end nor an index.
+    def read_ahead(self, load: Expr) -> None:
+        """The CPU's own prefetchers leave memory idle while later passes work in the cache, and they foresee neither
+        a jump to a row's end nor an index. Even along a plain run they keep too few lines on their way.
         """
-        passes = [each for each in self.stages if each.has_pass]
-        if stage is not passes[min(1, len(passes) - 1)]:
-            return []
-        loads = dict.fromkeys(
-            expr for each in passes for expr in each.values if expr.kind == "load" and expr in self.wide
+        assert load.access
+        number, itemsize, stride = (
+            self.number((load.detail, load.access)),
+            ITEMSIZE[load.dtype],
+            load.access.strides[-1],
         )
-        in_order = (-1, 1) if len(passes) > 1 else (-1,)
-        return [load for load in loads if load.access and load.access.strides[-1] in ((0,) if load.args else in_order)]
+        if stride not in ((0,) if load.args else (-1, 1)):
+            return
+        if stride == 1 and len(self.passes) == 1:
+            start, wanted = f"at{number} + row * down{number} + {READ_AHEAD}", "far"
+        else:
+            # The next row, in the order of memory whichever way it will be walked.
+            start = f"at{number} + (row + 1) * down{number}" + f" - (columns - 1) * {itemsize}" * (stride == -1)
+            wanted = f"columns < {LONGEST_READ_AHEAD // itemsize}"
+        self.prefetch(f"{start} + column * {itemsize}", self.lanes * itemsize, wanted)
 
     def addend(self, expr: Expr) -> str:
         return f"keep({super().addend(expr)}, count, {self.identity(expr, block_dtype(expr), self.lanes)})"

@@ -17,6 +17,7 @@ from anyshape_kernels.compiler.exprs import accesses
 from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Store
 from anyshape_kernels.compiler.writer import Writer, block_dtype, converted
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES, REGISTERS
+from anyshape_kernels.cpu.lanes.memory import CACHE_LINE
 from anyshape_kernels.cpu.step import COLUMNS, OPERAND_WORDS, OPERANDS, ROWS, STATUS
 from anyshape_kernels.dtypes import ITEMSIZE, DType
 
@@ -53,6 +54,7 @@ class TileWriter(Writer):
     def __init__(self, loop: Loop, axis: int, lanes: int | None = None):
         super().__init__(loop, axis, lanes or usual_lanes(loop, axis), keep_costly=True)
         self.reduces = len(self.stages) > 1
+        self.passes = [stage for stage in self.stages if stage.has_pass]
         self.places: dict[Place, int] = {}
         self.helpers: list[str] = []
         self.write()
@@ -62,7 +64,9 @@ class TileWriter(Writer):
 
     @functools.cached_property
     def source(self) -> str:
-        """Params: constants, the phase (-1 for all), the parts, their length, all columns, and whether to stream."""
+        """Params: constants, the phase (-1 for all), the parts, their length, all columns, whether to stream results,
+        and whether the operands are too large for any cache.
+        """
         body = "\n".join(self.lines)
         arguments = {"rows": f"frame[{ROWS}]", "columns": f"frame[{COLUMNS}]", "status": f"frame[{STATUS}]"}
         word = OPERANDS
@@ -74,8 +78,8 @@ class TileWriter(Writer):
             word += 1
         arguments |= {"phase": f"frame[{word}]", "parts": f"frame[{word + 1}]"}
         arguments["part"] = f"frame[{self.part_start}] // frame[{word + 2}]"
-        arguments |= {"width": f"frame[{word + 3}]", "huge": f"frame[{word + 4}]"}
-        arguments |= {f"helper{number}": f"frame[{word + 5 + number}]" for number in range(len(self.helpers))}
+        arguments |= {"width": f"frame[{word + 3}]", "huge": f"frame[{word + 4}]", "far": f"frame[{word + 5}]"}
+        arguments |= {f"helper{number}": f"frame[{word + 6 + number}]" for number in range(len(self.helpers))}
         used = set(re.findall(r"\w+", body))
         head = "".join(f"    {name} = {value}\n" for name, value in arguments.items() if name in used)
         functions = ", ".join(sorted(set(re.findall(r"(\w+)\(", head + body))))
@@ -128,6 +132,11 @@ class TileWriter(Writer):
         if step == str(ITEMSIZE[dtype]):
             return f'load({address}, "{dtype}", {self.lanes}, count)'
         return f'load_strided({address}, {step}, "{dtype}", {self.lanes}, count)'
+
+    def prefetch(self, address: str, nbytes: int, condition: str) -> None:
+        with self.block(f"if {condition}"):
+            for line in range(0, nbytes, CACHE_LINE):
+                self.line(f"prefetch({address} + {line})")
 
     def compute(self, expr: Expr) -> None:
         lanes = self.width(expr)
