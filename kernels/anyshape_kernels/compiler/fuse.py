@@ -28,28 +28,59 @@ def writes(work: Work) -> set[Buffer]:
 
 
 def fuse(works: Iterable[Work], exprs: Exprs) -> list[Work]:
-    """Each loop joins the last work that it depends on, or a later one that reads what it reads. Time is linear."""
-    fused: list[Work] = []
-    last_writer: dict[Buffer, int] = {}
-    last_reader: dict[Buffer, int] = {}
-    times_written: dict[Buffer, int] = defaultdict(int)
-    for work in works:
+    """Time is linear."""
+    fusion = Fusion(exprs)
+    for number, work in enumerate(works):
+        fusion.add(work, number)
+    return list(fusion.placed.values())
+
+
+class Fusion:
+    def __init__(self, exprs: Exprs):
+        self.exprs = exprs
+        # By position, in the order in which they will run.
+        self.placed: dict[int, Work] = {}
+        self.last_writer: dict[Buffer, int] = {}
+        self.last_reader: dict[Buffer, int] = {}
+        self.times_written: dict[Buffer, int] = defaultdict(int)
+        # The positions that a later one depends on.
+        self.awaited: set[int] = set()
+
+    def add(self, work: Work, at_the_end: int) -> None:
+        """A loop joins the last work that it depends on, or a later one that reads what it reads."""
         read, written = reads(work), writes(work)
-        earliest = max((last_writer.get(buffer, -1) for buffer in read | written), default=-1)
-        candidates = {earliest, *(last_reader.get(buffer, -1) for buffer in read)}
+        needed = {self.last_writer[buffer] for buffer in read | written if buffer in self.last_writer}
+        earliest = max(needed, default=-1)
+        candidates = {earliest, *(self.last_reader.get(buffer, -1) for buffer in read)}
         for position in sorted(position for position in candidates if position >= max(earliest, 0)):
-            if joined := join(fused[position], work, times_written, exprs):
-                fused[position] = joined
+            if joined := join(self.placed[position], work, self.times_written, self.exprs):
+                self.placed[position] = joined
                 break
         else:
-            position = len(fused)
-            fused.append(work)
-        for buffer in read:
-            last_reader[buffer] = max(position, last_reader.get(buffer, -1))
+            position = at_the_end
+            self.placed[position] = work
         for buffer in written:
-            last_writer[buffer] = position
-            times_written[buffer] += 1
-    return fused
+            self.times_written[buffer] += 1
+        self.record(read, written, position)
+        for earlier in sorted(needed - self.awaited - {earliest}, reverse=True):
+            self.postpone(earlier, position)
+        self.awaited |= needed - {position}
+
+    def postpone(self, earlier: int, position: int) -> None:
+        """A reduction that nothing has waited for can as well join its first reader, and save it a pass over memory."""
+        work = self.placed[earlier]
+        if not isinstance(work, Loop) or work.axis is None:
+            return
+        if joined := join(work, self.placed[position], self.times_written, self.exprs):
+            self.placed[position] = joined
+            del self.placed[earlier]
+            self.record(reads(work), writes(work), position)
+
+    def record(self, read: set[Buffer], written: set[Buffer], position: int) -> None:
+        for buffer in read:
+            self.last_reader[buffer] = max(position, self.last_reader.get(buffer, -1))
+        for buffer in written:
+            self.last_writer[buffer] = position
 
 
 def join(first: Work, second: Work, times_written: dict[Buffer, int], exprs: Exprs) -> Loop | None:
