@@ -23,6 +23,7 @@ HAND_WRITTEN_NORM = graph(
         ("swiglu_grad", ["x", "y", "out_grad"]),
         ("softmax", ["x"]),
         ("softmax_grad", ["x", "out_grad"]),
+        ("log_softmax_grad", ["x", "out_grad"]),
     ],
 )
 def test_an_op_of_many_primitives_is_one_kernel(engine, op, names):
@@ -37,6 +38,25 @@ def test_a_norm_written_by_hand_is_one_kernel_with_no_temporary(engine):
     assert plan["peak_memory"] == x.nbytes
     want = x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * w
     np.testing.assert_allclose(run(engine, HAND_WRITTEN_NORM, x=x, w=w)["out"], want, rtol=1e-5)
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+def test_a_total_joins_its_first_reader_unless_another_waits_for_it(engine, awaited):
+    rows = {"axis": -1, "keepdim": True}
+    program = graph(
+        node("peak", "max", rows, x="x"),
+        node("early", "matmul", {"transpose_x": True}, x="peak" if awaited else "y", y="y"),
+        node("total", "sum", rows, x="y"),
+        node("shifted", "subtract", x="x", y="peak"),
+        node("scaled", "multiply", x="y", y="total"),
+        node("out", "add", x="shifted", y="scaled"),
+        outputs=("out", "early"),
+    )
+    x, y = normal(2, 5, 67)
+    assert len(kernels(engine, program, x=x, y=y)) == 2 + awaited
+    out, peak = run(engine, program, x=x, y=y), x.max(-1, keepdims=True)
+    np.testing.assert_allclose(out["out"], x - peak + y * y.sum(-1, keepdims=True), atol=1e-4)
+    np.testing.assert_allclose(out["early"], (peak if awaited else y).T @ y, atol=1e-4)
 
 
 def test_dead_and_repeated_nodes_are_dropped(engine):

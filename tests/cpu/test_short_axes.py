@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from anyshape_kernels.cpu.loop import MANY_COLUMNS, MANY_ROWS, SHORT, STREAMED_BYTES
+from anyshape_kernels.cpu.loop_step import STREAMED_BYTES
+from anyshape_kernels.cpu.short_axes import LONGEST_SHORT_ROW, MANY_COLUMNS, MANY_ROWS, SHORT
 from anyshape_kernels.dtypes import ALL, NUMPY
 from anyshape_kernels.errors import InvalidData
 from anyshape_kernels.runtime.engine import Engine
@@ -30,7 +31,7 @@ def softmax(x, axis):
     return weights / weights.sum(axis, keepdims=True)
 
 
-@pytest.mark.parametrize("width", range(1, SHORT + 2))
+@pytest.mark.parametrize("width", [*range(1, SHORT + 2), 32, 33, 48, 49, 100, LONGEST_SHORT_ROW])
 def test_every_width(engine, width):
     rng = np.random.default_rng(width)
     x = small(rng, many(rng), width)
@@ -47,6 +48,14 @@ def test_every_dtype_keeps_its_bits(engine, dtype):
     rng = np.random.default_rng(1)
     for width in (3, 10):
         x = patterns(dtype, many(rng) * width, rng).reshape(-1, width)
+        assert result(engine, "flip", {"axis": 1}, x=x).tobytes() == x[:, ::-1].tobytes()
+
+
+@pytest.mark.parametrize(("dtype", "width"), [("bool", 2), ("uint8", 3), ("uint8", 32), ("float16", 5), ("int64", 4)])
+def test_mirrored_images(engine, dtype, width):
+    rng = np.random.default_rng(width)
+    for shape in [(131, 45, width), (2, 3 * MANY_ROWS + 1, width)]:
+        x = patterns(dtype, np.prod(shape), rng).reshape(shape)
         assert result(engine, "flip", {"axis": 1}, x=x).tobytes() == x[:, ::-1].tobytes()
 
 
@@ -125,10 +134,11 @@ def test_a_few_long_rows(engine):
     np.testing.assert_allclose(result(engine, "softmax", {"axis": 0}, x=x), softmax(x, 0), rtol=1e-5)
 
 
+@pytest.mark.parametrize("width", [3, 19])
 @pytest.mark.parametrize("axis", [0, 1])
-def test_indices(engine, axis):
+def test_indices(engine, axis, width):
     rng = np.random.default_rng(6)
-    x, value = small(rng, 2, many(rng), 3)
+    x, value = small(rng, 2, many(rng), width)
     index, everywhere = rng.integers(x.shape[axis], size=x.shape[axis]), rng.integers(x.shape[axis], size=x.shape)
     added, put = x.copy(), x.copy()
     np.add.at(added, (slice(None),) * axis + (index,), value)
@@ -144,8 +154,9 @@ def test_indices(engine, axis):
         result(engine, "take_along_axis", attrs, x=x, indices=everywhere)
 
 
-def test_a_result_large_enough_to_stream(engine):
-    x = small(np.random.default_rng(7), STREAMED_BYTES // 12 + 5, 3)
+@pytest.mark.parametrize("width", [3, 17, 32])
+def test_a_result_large_enough_to_stream(engine, width):
+    x = small(np.random.default_rng(7), STREAMED_BYTES // (4 * width) + 5, width)
     np.testing.assert_array_equal(result(engine, "add", x=x, y=x[0]), x + x[0])
 
 
@@ -161,15 +172,16 @@ def test_threads_do_not_change_a_result(engine):
     alone.close()
 
 
-def test_sizes_choose_between_two_kernels(engine):
+def test_sizes_choose_between_three_kernels(engine):
     def sources(*shapes):
         program = graph(node("out", "softmax", x="x"))
         return {kernel["source"] for shape in shapes for kernel in kernels(engine, program, x=normal(*shape))}
 
-    usual = sources((2, 2), (MANY_ROWS - 1, 3), (MANY_ROWS, SHORT + 1), (300, 300))
-    short = sources((MANY_ROWS, 2), (MANY_ROWS + 1, 3), (5 * MANY_ROWS, SHORT))
-    assert len(usual) == len(short) == 1
-    assert usual != short
+    usual = sources((2, 2), (MANY_ROWS - 1, 3), (MANY_ROWS, LONGEST_SHORT_ROW + 1), (300, 300))
+    short = sources((MANY_ROWS, SHORT + 1), (2 * MANY_ROWS, LONGEST_SHORT_ROW))
+    transposed = sources((MANY_ROWS, 2), (MANY_ROWS + 1, 3), (5 * MANY_ROWS, SHORT))
+    assert len(usual) == len(short) == len(transposed) == 1
+    assert len(usual | short | transposed) == 3
 
 
 def test_many_short_rows_are_summed_as_accurately_as_a_few(engine):

@@ -6,7 +6,6 @@ from anyshape_kernels.compiler.body import Stage, total_dtype
 from anyshape_kernels.compiler.exprs import roots
 from anyshape_kernels.compiler.loops import Access, Expr
 from anyshape_kernels.compiler.writer import block_dtype, converted
-from anyshape_kernels.cpu.lanes.memory import CACHE_LINE
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.step import FIRST_ROW
 from anyshape_kernels.dtypes import ITEMSIZE
@@ -91,10 +90,11 @@ class DownColumns(TileWriter):
                 for place in [*carried.values(), *map(total, in_two_steps)]:
                     assert isinstance(place.holds, Expr)
                     self.set_aside(place, self.identity(place.holds, place.dtype, self.lanes))
-        # Totals stay in registers over a block of rows, but memory is best walked in order: a row at a time.
-        self.line(f"ahead = 1 if far and columns == width and columns >= {LONG_ROW} else {ROWS_IN_A_BLOCK}")
-        with self.counting("top", "0", "rows", "ahead" if carried else 1):
-            self.line(f"bottom = top + {'ahead' if carried else 1}")
+        # A block of rows shares a vector's totals and its mask, but memory is best walked in order: a row at a time.
+        in_order = f"columns >= {LONG_ROW}" + " and far and columns == width" * bool(carried)
+        self.line(f"together = 1 if {in_order} else {ROWS_IN_A_BLOCK}")
+        with self.counting("top", "0", "rows", "together"):
+            self.line("bottom = top + together")
             self.line("bottom = bottom if bottom < rows else rows")
             with self.each_vector():
                 self.recall(pass_inputs(stage))
@@ -119,12 +119,10 @@ class DownColumns(TileWriter):
         wanted = "True" if len(self.passes) > 1 else "far"
         moves = [(load.detail, load.access, wanted) for load in stage.values if load.kind == "load" and not load.args]
         for store in stage.stores:
-            # Rows of whole cache lines are streamed, and so never read.
-            is_ragged = f"down{self.number((store.buffer, store.access))} % {CACHE_LINE}"
-            moves += [] if store.index else [(store.buffer, store.access, f"{wanted} and {is_ragged}")]
+            moves += [] if store.index else [(store.buffer, store.access, f"{wanted} and not {self.streams(store)}")]
         for buffer, access, condition in moves:
             if access and access.strides[-1] == 1 and self.is_within_a_row(access):
-                address = f"{self.corner(buffer, access)[0]} + ahead * down{self.number((buffer, access))}"
+                address = f"{self.corner(buffer, access)[0]} + together * down{self.number((buffer, access))}"
                 self.prefetch(address, self.lanes * ITEMSIZE[buffer.dtype], condition)
 
     def scan(self, expr: Expr) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from anyshape_kernels.compiler.body import Stage, total_dtype
-from anyshape_kernels.compiler.loops import Expr
+from anyshape_kernels.compiler.loops import Expr, Store
 from anyshape_kernels.compiler.writer import block_dtype, converted
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.step import FIRST_COLUMN
@@ -41,12 +41,15 @@ class AlongRows(TileWriter):
         for store in stage.row_stores:
             self.store(store, 1)
 
+    def sweep(self, stage: Stage) -> None:
+        with self.each_vector():
+            self.point(stage)
+
     def last_pass(self, stage: Stage) -> None:
         """Where no total depends on how the lanes fall, the first vector is cut short to align the rest."""
         lead = stage.stores[0]
         if lead.index or lead.access.strides[-1] != 1 or stage.scans:
-            with self.each_vector():
-                self.point(stage)
+            self.sweep(stage)
             return
         start = self.row_start((lead.buffer, lead.access), True)
         self.line("column = 0")
@@ -81,8 +84,7 @@ class AlongRows(TileWriter):
     def reduce_row(self, stage: Stage) -> None:
         if all(block_dtype(expr) == total_dtype(expr) for expr in stage.reductions):
             self.start_block(stage)
-            with self.each_vector():
-                self.point(stage)
+            self.sweep(stage)
             lanes = "block"
         else:
             for expr in stage.reductions:
@@ -98,7 +100,10 @@ class AlongRows(TileWriter):
                     self.line(f"{self.name(expr)}_lanes = {self.with_block(expr, f'{self.name(expr)}_lanes')}")
             lanes = "lanes"
         for expr in stage.reductions:
-            self.line(f'{self.name(expr)}_total = resize(fold({self.name(expr)}_{lanes}, "{expr.detail}"), 1)')
+            self.fold(expr, f"{self.name(expr)}_{lanes}")
+
+    def fold(self, reduction: Expr, lanes: str) -> None:
+        self.line(f'{self.name(reduction)}_total = resize(fold({lanes}, "{reduction.detail}"), 1)')
 
     def point(self, stage: Stage) -> None:
         if stage is self.passes[min(1, len(self.passes) - 1)]:
@@ -112,20 +117,27 @@ class AlongRows(TileWriter):
         a jump to a row's end nor an index. Even along a plain run they keep too few lines on their way.
         """
         assert load.access
-        number, itemsize, stride = (
-            self.number((load.detail, load.access)),
-            ITEMSIZE[load.dtype],
-            load.access.strides[-1],
-        )
+        stride, itemsize = load.access.strides[-1], ITEMSIZE[load.dtype]
         if stride not in ((0,) if load.args else (-1, 1)):
             return
-        if stride == 1 and len(self.passes) == 1:
-            start, wanted = f"at{number} + row * down{number} + {READ_AHEAD}", "far"
-        else:
-            # The next row, in the order of memory whichever way it will be walked.
+        nbytes, is_whole_row = self.lanes * itemsize, f"columns == width and columns < {LONGEST_READ_AHEAD // itemsize}"
+        if stride != 1 or len(self.passes) > 1:
+            number = self.number((load.detail, load.access))
+            # In the order of memory, whichever way the next row will be walked.
             start = f"at{number} + (row + 1) * down{number}" + f" - (columns - 1) * {itemsize}" * (stride == -1)
-            wanted = f"columns < {LONGEST_READ_AHEAD // itemsize}"
-        self.prefetch(f"{start} + column * {itemsize}", self.lanes * itemsize, wanted)
+            self.prefetch(f"{start} + column * {itemsize}", nbytes, is_whole_row)
+        if len(self.passes) == 1 and stride == 1:
+            self.read_on(load, READ_AHEAD, "far")
+        elif len(self.passes) == 1 and stride == -1:
+            self.read_on(load, -READ_AHEAD, f"not ({is_whole_row})")
+
+    def read_on(self, load: Expr, distance: int, condition: str) -> None:
+        assert load.access
+        address, _ = self.corner(load.detail, load.access)
+        self.prefetch(f"{address} + {distance}", self.lanes * ITEMSIZE[load.dtype], condition)
+
+    def streams(self, store: Store) -> str:
+        return "huge"
 
     def addend(self, expr: Expr) -> str:
         return f"keep({super().addend(expr)}, count, {self.identity(expr, block_dtype(expr), self.lanes)})"
@@ -137,3 +149,31 @@ class AlongRows(TileWriter):
         self.line(f"{name}_lanes = {expr.detail}({name}_total, {name}_prefix)")
         self.line(f"{name}_total = {expr.detail}({name}_total, last({name}_prefix))")
         return converted(f"{name}_lanes", dtype, expr.dtype)
+
+
+class ShortRows(AlongRows):
+    """For many rows of a few vectors, where starting and ending a row is most of the work. None is split or aligned."""
+
+    def sweep(self, stage: Stage) -> None:
+        """The last vector has code of its own, so that its mask is made once for all rows."""
+        with self.counting("column", "0", f"columns & -{self.lanes}", self.lanes):
+            self.line(f"count = {self.lanes}")
+            self.point(stage)
+        self.line(f"count = columns & {self.lanes - 1}")
+        with self.block("if count"):
+            self.point(stage)
+
+    last_pass = sweep
+
+    def reduce(self, stage: Stage, number: int) -> None:
+        self.start_block(stage)
+        self.sweep(stage)
+        for expr in stage.reductions:
+            self.fold(expr, converted(f"{self.name(expr)}_block", block_dtype(expr), total_dtype(expr)))
+
+    def read_ahead(self, load: Expr) -> None:
+        if load.access and load.access.strides[-1] in (1, -1) and not load.args:
+            self.read_on(load, READ_AHEAD, "far")
+
+    def streams(self, store: Store) -> str:
+        return TileWriter.streams(self, store)

@@ -42,8 +42,14 @@ def usual_lanes(loop: Loop, axis: int) -> int:
     # Two registers' worth hides the latency of a running total. A costly function's is longer, but more would spill
     # where registers are few or there are totals to hold.
     is_pointwise = loop.axis is None and all(strides[-1] in (0, 1) for _, strides in accesses(loop))
-    registers = REGISTERS // 8 if is_pointwise and any(map(is_costly, wide)) else 2
-    return registers * REGISTER_BYTES // max([4, *(ITEMSIZE[expr.dtype] for expr in wide)])
+    lanes = REGISTER_BYTES // max([4, *(ITEMSIZE[expr.dtype] for expr in wide)])
+    if is_pointwise and any(map(is_costly, wide)):
+        return REGISTERS // 8 * lanes
+    if is_pointwise:
+        # Nothing waits here, and the end of a row wastes less of a narrower vector. A streamed store fills a line.
+        narrowest = min(ITEMSIZE[store.buffer.dtype] for store in loop.stores)
+        return min(2 * lanes, max(lanes, CACHE_LINE // narrowest))
+    return 2 * lanes
 
 
 class TileWriter(Writer):
@@ -173,7 +179,11 @@ class TileWriter(Writer):
                 value = f"{store.combine}({self.read(store.buffer.dtype, address, step)}, {value})"
             self.line(f"store({address}, {value}, count)")
         else:
-            self.line(f"stream({address}, {value}, count, huge)")
+            self.line(f"stream({address}, {value}, count, {self.streams(store)})")
+
+    def streams(self, store: Store) -> str:
+        """Only rows of whole cache lines. Others would share lines between streamed and ordinary stores."""
+        return f"(0 if down{self.number((store.buffer, store.access))} % {CACHE_LINE} else huge)"
 
     def slot(self, temporary: Temporary) -> str:
         return f"{self.row_start(temporary, temporary.per == 'point')} + column * {ITEMSIZE[temporary.dtype]}"

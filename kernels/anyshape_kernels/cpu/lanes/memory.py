@@ -7,7 +7,7 @@ from collections.abc import Callable
 from llvmlite import ir
 from numba.core import cgutils
 
-from anyshape_kernels.cpu.lanes.across import by_count, leading, lowest_bit
+from anyshape_kernels.cpu.lanes.across import by_count, keep, leading, lowest_bit
 from anyshape_kernels.cpu.lanes.arithmetic import COMBINE
 from anyshape_kernels.cpu.lanes.binding import Word
 from anyshape_kernels.cpu.lanes.features import AVX2, AVX512
@@ -205,10 +205,9 @@ def gather(addresses: Vec, dtype: str, count: Word | None = None) -> Vec:
     """By plain loads: the gather instructions take longer on AMD's CPUs, and on many of Intel's."""
     if dtype == "bool":
         return gather(addresses, "uint8", count).ne(0)
-    n, address_of = addresses.n, _lane_of(addresses)
-    return by_count(
-        count, n, lambda some: _collect(address_of, dtype, n, some), lambda: _collect_all(address_of, dtype, n)
-    )
+    if count is not None:
+        addresses = keep(addresses, count, _spill(constant(0, dtype, 1)).broadcast(addresses.n))
+    return _collect_all(_lane_of(addresses), dtype, addresses.n)
 
 
 def scatter(addresses: Vec, v: Vec, count: Word, combine: str = "") -> None:

@@ -1,0 +1,112 @@
+"""Picks the kernel for a loop with a short axis beside a long one, where the usual ones would leave lanes empty."""
+
+from __future__ import annotations
+
+from anyshape_kernels.compiler.body import is_costly, reordered, varying
+from anyshape_kernels.compiler.exprs import roots, walk
+from anyshape_kernels.compiler.loops import Loop
+from anyshape_kernels.cpu.lanes import REGISTER_BYTES
+from anyshape_kernels.cpu.loop_chunks import CHUNK, LongScans, ShortColumns, transposed_moves
+from anyshape_kernels.cpu.loop_columns import DownColumns
+from anyshape_kernels.cpu.loop_rows import ShortRows
+from anyshape_kernels.cpu.loop_source import usual_lanes
+from anyshape_kernels.cpu.loop_step import TILE_POINTS, step, widest_element
+from anyshape_kernels.cpu.mirror import mirroring
+from anyshape_kernels.cpu.step import Step
+from anyshape_kernels.dims import all_of, minimum, product
+
+# An axis this short beside one this long gets a kernel of its own, which smaller tensors would not repay.
+SHORT, MANY_ROWS, FEW_ROWS, MANY_COLUMNS = 24, 1 << 12, 12, 1 << 15
+# Longer rows are quicker as they lie than transposed. A total along each costs more, so there it pays for longer.
+SHORT_BYTES, SHORT_REDUCED_BYTES = 60, 128
+# Starting a row costs more than a few vectors do, so those with no total are walked down in blocks, up to this length.
+ROW_BYTES_IN_BLOCKS = 192
+LONGEST_SHORT_ROW = 256
+# Fewer neighbouring rows than this would leave the lanes across them as empty as those along them.
+SHORTEST_RUN = 32
+# The fewest lanes. Rows this short gain by transposing even where the work is light, or a total moves lane by lane.
+THIN = 4
+# Moving this many points lane by lane costs less than a call of the kernel for each matrix.
+SMALL_MATRIX = 16
+
+
+def step_for_a_short_axis(loop: Loop) -> Step | None:
+    *outer, rows, columns = loop.shape
+    if loop.axis == len(outer) and all_of(rows <= FEW_ROWS, columns >= MANY_COLUMNS):
+        return step_in_chunks(loop)
+    if has_many_small_matrices(loop):
+        return step_in_chunks(with_lanes_across_matrices(loop))
+    is_thin = has_many_rows(loop, longest_transposed_row(loop))
+    tile = TILE_POINTS // columns, columns
+    is_in_blocks = loop.axis is None and has_many_rows(loop, ROW_BYTES_IN_BLOCKS // max(4, widest_element(loop)))
+    if is_in_blocks and (mirrored := mirroring(loop, tile)):
+        return mirrored
+    if is_thin and (turned := with_lanes_across_rows(loop)):
+        return step_in_chunks(turned)
+    if is_in_blocks:
+        return step(loop, DownColumns(loop, len(outer), lanes_for_short_rows(loop)), tile)
+    if loop.axis == len(outer) + 1 and has_many_rows(loop, LONGEST_SHORT_ROW):
+        return step(loop, ShortRows(loop, loop.axis, lanes_for_short_rows(loop)), tile)
+    return None
+
+
+def has_many_rows(loop: Loop, longest: int) -> bool:
+    """One condition, so that a plan gets one guard, and none if either size is fixed and rules it out."""
+    *outer, rows, columns = loop.shape
+    return bool(all_of(columns > 1, columns <= longest, rows >= SHORTEST_RUN, product(outer) * rows >= MANY_ROWS))
+
+
+def longest_transposed_row(loop: Loop) -> int:
+    exprs = walk(roots(loop.stores))
+    if loop.axis is None and not any(map(is_costly, exprs)):
+        return THIN
+    reduces = loop.axis == len(loop.shape) - 1 and any(expr.kind == "reduce" for expr in exprs)
+    return min(SHORT, (SHORT_REDUCED_BYTES if reduces else SHORT_BYTES) // widest_element(loop))
+
+
+def lanes_for_short_rows(loop: Loop) -> int:
+    lanes = min(usual_lanes(loop, len(loop.shape) - 1), REGISTER_BYTES // max(4, widest_element(loop)))
+    while lanes > THIN and loop.shape[-1] <= lanes // 2:
+        lanes //= 2
+    return lanes
+
+
+def with_lanes_across_rows(loop: Loop) -> Loop | None:
+    """The loop with its rows and columns exchanged, if a form in chunks can run it and would be quicker."""
+    last = len(loop.shape) - 1
+    if loop.axis == last - 1 and not any(expr.kind == "scan" for expr in walk(roots(loop.stores))):
+        return None
+    turned = reordered(loop, [*range(last - 1), last, last - 1])
+    return None if loses_vectors(turned) and (loop.axis is None or loop.shape[-1] > THIN) else turned
+
+
+def has_many_small_matrices(loop: Loop) -> bool:
+    *outer, rows, columns = loop.shape
+    run = outer[-1] if outer else 1
+    return bool(all_of(rows * columns <= SMALL_MATRIX, run >= SHORTEST_RUN, product(outer) >= MANY_ROWS))
+
+
+def with_lanes_across_matrices(loop: Loop) -> Loop:
+    """The last outer axis becomes the columns. Of the two short ones, the loop's own stays in the kernel."""
+    *outer, run, rows, columns = range(len(loop.shape))
+    return reordered(loop, [*outer, *((columns, rows) if loop.axis == rows else (rows, columns)), run])
+
+
+def loses_vectors(turned: Loop) -> bool:
+    """Whether something that moved in whole vectors before the loop was turned would now move lane by lane."""
+    was_wide, is_wide = (varying(turned, len(turned.shape) - back) for back in (2, 1))
+    inputs, outputs = transposed_moves(turned)
+    loads = [expr for expr in walk(roots(turned.stores)) if expr.kind == "load" and expr not in inputs]
+    moves = [(load.access, next(iter(load.args), None)) for load in loads if load.access]
+    moves += [(store.access, store.index) for store in turned.stores if store not in outputs]
+    return any(
+        strides[-2] in (1, -1) and index not in was_wide and (strides[-1] not in (0, 1, -1) or index in is_wide)
+        for (_, strides), index in moves
+    )
+
+
+def step_in_chunks(loop: Loop) -> Step:
+    *outer, rows, columns = loop.shape
+    if loop.axis == len(outer) + 1:
+        return step(loop, LongScans(loop, loop.axis), (rows, columns))
+    return step(loop, ShortColumns(loop, len(outer)), (rows, minimum(columns, TILE_POINTS // (rows * CHUNK) * CHUNK)))
