@@ -51,6 +51,7 @@ def test_every_dtype(engine, dtype):
 def test_every_short_length(engine, dtype):
     for length in range(1, 135):
         assert_sorts(engine, data(dtype, (3, length), length))
+        assert_top(engine, data(dtype, (3, length), length), 1 + length // 5)
 
 
 @each_width

@@ -13,6 +13,8 @@ from anyshape_kernels.cpu.short_axes import THIN, has_many_rows, step_for_a_shor
 from anyshape_kernels.cpu.step import Step
 from anyshape_kernels.dims import Dim, all_of, ceil_div, maximum, minimum, product
 
+# With one light pass, calling the kernel would take a twentieth of a smaller tile's time.
+FLAT_TILE_POINTS = 2 * TILE_POINTS
 # A transposed tile is one vector wide, so that it reads no more streams than the prefetchers follow, and this tall.
 TRANSPOSED_ROWS = 1 << 10
 # Where rows are few it is wider, to repay the call of its kernel.
@@ -75,7 +77,8 @@ def tile_along_rows(loop: Loop, writer: TileWriter) -> tuple[Dim, Dim]:
         if any(strides[-2] in (1, -1) and strides[-1] not in (0, 1, -1) for _, strides in accesses(loop)):
             vectors = maximum(1, FEWEST_TRANSPOSED_POINTS // (writer.lanes * loop.shape[-2]))
             return TRANSPOSED_ROWS, minimum(width, writer.lanes * vectors)
-        width = minimum(width, TILE_POINTS)
+        width = minimum(width, FLAT_TILE_POINTS)
+        return FLAT_TILE_POINTS // width, width
     return maximum(1, TILE_POINTS // width), width
 
 

@@ -19,7 +19,7 @@ from anyshape_kernels.compiler.writer import Writer, block_dtype, converted
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES, REGISTERS
 from anyshape_kernels.cpu.lanes.memory import CACHE_LINE
 from anyshape_kernels.cpu.step import COLUMNS, OPERAND_WORDS, OPERANDS, ROWS, STATUS
-from anyshape_kernels.dtypes import ITEMSIZE, DType
+from anyshape_kernels.dtypes import HALVES, ITEMSIZE, DType
 
 
 class Temporary(NamedTuple):
@@ -146,7 +146,9 @@ class TileWriter(Writer):
 
     def compute(self, expr: Expr) -> None:
         lanes = self.width(expr)
-        if expr.kind == "apply":
+        if signed := sign_change_of_a_half(expr):
+            text = formula(signed, [self.use(signed.args[0].args[0], lanes)])
+        elif expr.kind == "apply":
             text = formula(expr, [self.use(arg, lanes) for arg in expr.args])
         elif expr.kind == "check":
             self.faults.append(expr.detail)
@@ -229,6 +231,15 @@ class TileWriter(Writer):
     def with_block(self, expr: Expr, total: str) -> str:
         block = converted(f"{self.name(expr)}_block", self.block_dtype(expr), total_dtype(expr))
         return f"{expr.detail}({total}, {block})"
+
+
+def sign_change_of_a_half(expr: Expr) -> Expr | None:
+    """The `neg` or `abs_` between a half's widening and its rounding, which need neither."""
+    if expr.detail == "cast" and expr.dtype in HALVES and (change := expr.args[0]).detail in ("neg", "abs_"):
+        (widened,) = change.args
+        if widened.detail == "cast" and widened.dtype == "float32" and widened.args[0].dtype == expr.dtype:
+            return change
+    return None
 
 
 def counted(temporary: Temporary) -> str:

@@ -15,6 +15,7 @@ from anyshape_kernels.cpu.jit import inner, kernel_source
 from anyshape_kernels.cpu.sort_blocks import (
     BLOCK_WORDS,
     FEW,
+    MOST_COUNTED,
     contenders,
     copy_block,
     enter,
@@ -22,6 +23,7 @@ from anyshape_kernels.cpu.sort_blocks import (
     lowest_bit,
     merge_block,
     sort_block,
+    sort_by_counting,
     sort_few,
 )
 from anyshape_kernels.cpu.sort_radix import LONGEST_ROW, radix_source, radix_steps
@@ -134,6 +136,9 @@ def sort_rows(frame: Any, dtype: str, words: int) -> None:
         target = frame[TARGET] + row * frame[TARGET + 1] + 8 * (start // PART) * min(frame[K], PART)
         if length <= FEW and target_plane == 0:
             sort_few(target, k, source, stride, length, flip, dtype, words)
+            continue
+        if words == 2 and length <= MOST_COUNTED and target_plane == 0:
+            sort_by_counting(target, k, source, stride, length, flip, frame[SCRATCH], dtype)
             continue
         held = seen = min(length, capacity)
         for at in range(0, held, block):

@@ -7,17 +7,19 @@ buffer of entries needs a block of room after its last one. Writing to a plane o
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES, across
 from anyshape_kernels.cpu.lanes.across import keep, ramp
 from anyshape_kernels.cpu.lanes.binding import Word, expose
-from anyshape_kernels.cpu.lanes.memory import load, load_strided, store
-from anyshape_kernels.cpu.lanes.vector import ELEMENTS, Vec, at_most, branch, select
+from anyshape_kernels.cpu.lanes.memory import load, load_splat, load_strided, scatter, store
+from anyshape_kernels.cpu.lanes.vector import ELEMENTS, Vec, at_most, branch, each, repeat, select
 
 # Four registers keep the CPU busy while the next block's address is still being worked out.
 BLOCK_WORDS = 4 * REGISTER_BYTES // 8
 FEW = 8
+# Two-word entries make the networks so slow that comparing all pairs is quicker, up to this many.
+MOST_COUNTED = 3 * BLOCK_WORDS
 
 _LAST = 2**63 - 1
 _INFINITY = {"float16": 0x7C00, "bfloat16": 0x7F80, "float32": 0xFF << 23, "float64": 0x7FF << 52}
@@ -138,6 +140,38 @@ def sort_few(
     zero = count.like(0)
     entries = _entries(keys_at(source, stride, count, flip, dtype, FEW), zero, words)
     _write(target, zero, _sorted(_padded(entries, count)), wanted)
+
+
+@expose
+def sort_by_counting(
+    target: Word, wanted: Word, source: Word, stride: Word, count: Word, flip: Word, scratch: Word, dtype: str
+) -> None:
+    """As `sort_few`, for a few blocks of two-word entries: an element's place is the number that go before it."""
+    n, zero = BLOCK_WORDS // 2, count.like(0)
+    keys, order = scratch, scratch + (count + n) * 8
+
+    def enter_keys(at: Word) -> None:
+        store(keys + at * 8, keys_at(source + at * stride, stride, count - at, flip, dtype, n).to("int64"))
+
+    def place(at: Word) -> None:
+        mine, end = _entries(load(keys + at * 8, "int64", n), at, 2), at_most(at + n, count)
+
+        def counted(places: Vec, start: Word, stop: Word, is_before: Callable[[Entries], Vec]) -> Vec:
+            def one(other: Word, so_far: Vec) -> list[Vec]:
+                theirs = [load_splat(keys + other * 8, "int64", n), other.broadcast(n)]
+                return [other + 1, select(is_before(theirs), so_far + 1, so_far)]
+
+            return repeat(lambda other, _: other < stop, one, start, places)[1]
+
+        # Only within this block does a tie need the indices compared.
+        places = counted(zero.broadcast(n), zero, at, lambda theirs: theirs[0] <= mine[0])
+        places = counted(places, at, end, lambda theirs: _before(theirs, mine))
+        places = counted(places, end, count, lambda theirs: theirs[0] < mine[0])
+        scatter(order.broadcast(n) + places * 8, mine[1], count - at)
+
+    each(zero, count, n, enter_keys)
+    each(zero, count, n, place)
+    each(zero, wanted, 1, lambda at: store(target + at * 8, load(order + at * 8, "int64", 1)))
 
 
 @expose

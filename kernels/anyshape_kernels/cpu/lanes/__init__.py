@@ -1,7 +1,8 @@
 """Explicit SIMD for Numba: the type `Lanes(dtype, n)` over an LLVM vector, and intrinsics on it.
 
 dtype, n (a power of two up to 64) and combine are literals; addresses, byte strides and counts are plain integers.
-A count of n or more means every lane, and one of 0 or less none. Halves are only stored, selected and cast.
+A count of n or more means every lane, and one of 0 or less none. Halves are stored, selected and cast, and their sign
+is set or flipped.
 """
 
 from anyshape_kernels.cpu.lanes import (

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from anyshape_kernels.cpu.lanes.vector import Vec, repeat, select, unless
 
+_HALF_SIGN = 1 << 15
+
 
 def add(a: Vec, b: Vec) -> Vec:
     return a | b if a.kind == "bool" else a + b
@@ -22,11 +24,11 @@ def div(a: Vec, b: Vec) -> Vec:
 
 
 def neg(a: Vec) -> Vec:
-    return -a
+    return (a.as_uint() ^ _HALF_SIGN).view(a.dtype) if a.kind == "half" else -a
 
 
 def abs_(a: Vec) -> Vec:
-    return abs(a)
+    return (a.as_uint() & _HALF_SIGN - 1).view(a.dtype) if a.kind == "half" else abs(a)
 
 
 def _unless_nan(a: Vec, chosen: Vec) -> Vec:
