@@ -123,7 +123,7 @@ class DownColumns(TileWriter):
         for buffer, access, condition in moves:
             if access and access.strides[-1] == 1 and self.is_within_a_row(access):
                 address = f"{self.corner(buffer, access)[0]} + together * down{self.number((buffer, access))}"
-                self.prefetch(address, self.lanes * ITEMSIZE[buffer.dtype], condition)
+                self.prefetch(address, buffer, condition)
 
     def scan(self, expr: Expr) -> str:
         name, dtype = f"{self.name(expr)}_total", total_dtype(expr)

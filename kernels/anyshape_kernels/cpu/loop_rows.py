@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from anyshape_kernels.compiler.body import Stage, total_dtype
-from anyshape_kernels.compiler.loops import Expr, Store
+from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Store
 from anyshape_kernels.compiler.writer import block_dtype, converted
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.step import FIRST_COLUMN
@@ -108,33 +108,31 @@ class AlongRows(TileWriter):
     def point(self, stage: Stage) -> None:
         if stage is self.passes[min(1, len(self.passes) - 1)]:
             for load in dict.fromkeys(expr for each in self.passes for expr in each.values):
-                if load.kind == "load" and load in self.wide:
-                    self.read_ahead(load)
+                if load.kind == "load" and load.access and load in self.wide:
+                    self.read_ahead(load.detail, load.access, bool(load.args))
+            for store in stage.stores:
+                if store.index and store.access.strides[-1] == 0:
+                    with self.block("if far"):
+                        self.read_ahead(store.buffer, store.access, True)
         super().point(stage)
 
-    def read_ahead(self, load: Expr) -> None:
+    def read_ahead(self, buffer: Buffer, access: Access, is_indexed: bool) -> None:
         """The CPU's own prefetchers leave memory idle while later passes work in the cache, and they foresee neither
         a jump to a row's end nor an index. Even along a plain run they keep too few lines on their way.
         """
-        assert load.access
-        stride, itemsize = load.access.strides[-1], ITEMSIZE[load.dtype]
-        if stride not in ((0,) if load.args else (-1, 1)):
+        stride, itemsize = access.strides[-1], ITEMSIZE[buffer.dtype]
+        if stride not in ((0,) if is_indexed else (-1, 1)):
             return
-        nbytes, is_whole_row = self.lanes * itemsize, f"columns == width and columns < {LONGEST_READ_AHEAD // itemsize}"
+        is_whole_row = f"columns == width and columns < {LONGEST_READ_AHEAD // itemsize}"
         if stride != 1 or len(self.passes) > 1:
-            number = self.number((load.detail, load.access))
+            number = self.number((buffer, access))
             # In the order of memory, whichever way the next row will be walked.
             start = f"at{number} + (row + 1) * down{number}" + f" - (columns - 1) * {itemsize}" * (stride == -1)
-            self.prefetch(f"{start} + column * {itemsize}", nbytes, is_whole_row)
-        if len(self.passes) == 1 and stride == 1:
-            self.read_on(load, READ_AHEAD, "far")
-        elif len(self.passes) == 1 and stride == -1:
-            self.read_on(load, -READ_AHEAD, f"not ({is_whole_row})")
-
-    def read_on(self, load: Expr, distance: int, condition: str) -> None:
-        assert load.access
-        address, _ = self.corner(load.detail, load.access)
-        self.prefetch(f"{address} + {distance}", self.lanes * ITEMSIZE[load.dtype], condition)
+            self.prefetch(f"{start} + column * {itemsize}", buffer, is_whole_row)
+        else:
+            self.prefetch(f"{self.corner(buffer, access)[0]} + {READ_AHEAD}", buffer, "far")
+        if stride == -1 and len(self.passes) == 1:
+            self.prefetch(f"{self.corner(buffer, access)[0]} - {READ_AHEAD}", buffer, f"not ({is_whole_row})")
 
     def streams(self, store: Store) -> str:
         return "huge"
@@ -171,9 +169,9 @@ class ShortRows(AlongRows):
         for expr in stage.reductions:
             self.fold(expr, converted(f"{self.name(expr)}_block", block_dtype(expr), total_dtype(expr)))
 
-    def read_ahead(self, load: Expr) -> None:
-        if load.access and load.access.strides[-1] in (1, -1) and not load.args:
-            self.read_on(load, READ_AHEAD, "far")
+    def read_ahead(self, buffer: Buffer, access: Access, is_indexed: bool) -> None:
+        if access.strides[-1] in (1, -1) and not is_indexed:
+            self.prefetch(f"{self.corner(buffer, access)[0]} + {READ_AHEAD}", buffer, "far")
 
     def streams(self, store: Store) -> str:
         return TileWriter.streams(self, store)

@@ -139,9 +139,10 @@ class TileWriter(Writer):
             return f'load({address}, "{dtype}", {self.lanes}, count)'
         return f'load_strided({address}, {step}, "{dtype}", {self.lanes}, count)'
 
-    def prefetch(self, address: str, nbytes: int, condition: str) -> None:
+    def prefetch(self, address: str, buffer: Buffer, condition: str) -> None:
+        """Asks for a vector's worth of the buffer."""
         with self.block(f"if {condition}"):
-            for line in range(0, nbytes, CACHE_LINE):
+            for line in range(0, self.lanes * ITEMSIZE[buffer.dtype], CACHE_LINE):
                 self.line(f"prefetch({address} + {line})")
 
     def compute(self, expr: Expr) -> None:
