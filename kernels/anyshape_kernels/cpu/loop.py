@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from anyshape_kernels.compiler.body import axes_by_locality, merge_axes, reordered
+from dataclasses import replace
+
+from anyshape_kernels.compiler.body import axes_by_locality, merge_axes, reordered, varying
 from anyshape_kernels.compiler.exprs import accesses
 from anyshape_kernels.compiler.loops import Buffer, Loop
 from anyshape_kernels.cpu.loop_columns import DownColumns
-from anyshape_kernels.cpu.loop_rows import AlongRows
+from anyshape_kernels.cpu.loop_rows import AlongRows, OwnedRows
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.loop_step import FAR_BYTES, TILE_POINTS, span, step, widest_element
 from anyshape_kernels.cpu.short_axes import THIN, has_many_rows, step_for_a_short_axis
@@ -25,6 +27,10 @@ REVISITED_STRIP_BYTES, TALLEST_REVISITED_STRIP, ENOUGH_REVISITED_STRIPS = 512, 1
 # Memory gives whole rows up to twice as fast as strips of them. Longer ones would have too many totals for the cache.
 LONGEST_WHOLE_ROW = 1 << 14
 
+# Threads share a scatter by the rows of its target, as they shared its copy. Strips would cross between their caches.
+# Each reads every index, which shorter rows do not repay.
+OWNERS, LONGEST_UNOWNED_ROW = 4, 48
+
 # A reduction is split by sizes alone, so that its result does not depend on the number of threads.
 ENOUGH_TILES = 32
 SHORTEST_PART = 1 << 15
@@ -37,6 +43,8 @@ def schedule(loop: Loop) -> list[Step]:
     if special := step_for_a_short_axis(loop):
         return [special]
     *outer, rows, columns = loop.shape
+    if scatters_whole_rows(loop) and not has_many_rows(loop, LONGEST_UNOWNED_ROW):
+        return [step_by_owners(loop)]
     if loop.axis == len(outer):
         writer: TileWriter = DownColumns(loop, loop.axis, THIN if has_many_rows(loop, THIN) else None)
         revisited = len(writer.passes) > 1 and bool(rows <= TALLEST_REVISITED_STRIP)
@@ -69,6 +77,22 @@ def as_rows_and_columns(loop: Loop) -> Loop:
         order.remove(loop.axis)
         order.insert(-1, loop.axis)
     return reordered(loop, sorted(order[:-2], key=lambda axis: axis or 0) + [None, *order][-2:])
+
+
+def scatters_whole_rows(loop: Loop) -> bool:
+    store, last = loop.stores[0], len(loop.shape) - 1
+    if not store.index or loop.axis != last - 1:
+        return False
+    return store.access.strides[last] == 1 and store.index not in varying(loop, last)
+
+
+def step_by_owners(loop: Loop) -> Step:
+    *outer, rows, columns = loop.shape
+    owners = 1 if outer else minimum(OWNERS, ceil_div(rows * columns, 4 * TILE_POINTS))
+    shared = replace(reordered(loop, [None, *range(len(loop.shape))]), shape=(owners, *loop.shape))
+    writer = OwnedRows(shared, ceil_div(loop.stores[0].buffer.size, owners))
+    each = step(shared, writer, (rows, minimum(columns, TILE_POINTS)))
+    return replace(each, cost=each.cost // owners)
 
 
 def tile_along_rows(loop: Loop, writer: TileWriter) -> tuple[Dim, Dim]:

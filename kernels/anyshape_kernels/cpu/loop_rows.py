@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from anyshape_kernels.compiler.body import Stage, total_dtype
-from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Store
+from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Store
 from anyshape_kernels.compiler.writer import block_dtype, converted
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.step import FIRST_COLUMN
+from anyshape_kernels.dims import Dim
 from anyshape_kernels.dtypes import ITEMSIZE
 
 # float32 lanes take this many additions before they are emptied into float64.
@@ -112,27 +113,28 @@ class AlongRows(TileWriter):
                     self.read_ahead(load.detail, load.access, bool(load.args))
             for store in stage.stores:
                 if store.index and store.access.strides[-1] == 0:
-                    with self.block("if far"):
-                        self.read_ahead(store.buffer, store.access, True)
+                    self.read_next_row(store.buffer, store.access, f"far and {is_whole_row(store.buffer)}")
         super().point(stage)
 
     def read_ahead(self, buffer: Buffer, access: Access, is_indexed: bool) -> None:
         """The CPU's own prefetchers leave memory idle while later passes work in the cache, and they foresee neither
         a jump to a row's end nor an index. Even along a plain run they keep too few lines on their way.
         """
-        stride, itemsize = access.strides[-1], ITEMSIZE[buffer.dtype]
+        stride, has_one_pass = access.strides[-1], len(self.passes) == 1
         if stride not in ((0,) if is_indexed else (-1, 1)):
             return
-        is_whole_row = f"columns == width and columns < {LONGEST_READ_AHEAD // itemsize}"
-        if stride != 1 or len(self.passes) > 1:
-            number = self.number((buffer, access))
-            # In the order of memory, whichever way the next row will be walked.
-            start = f"at{number} + (row + 1) * down{number}" + f" - (columns - 1) * {itemsize}" * (stride == -1)
-            self.prefetch(f"{start} + column * {itemsize}", buffer, is_whole_row)
-        else:
+        if stride == 1 and has_one_pass:
             self.prefetch(f"{self.corner(buffer, access)[0]} + {READ_AHEAD}", buffer, "far")
-        if stride == -1 and len(self.passes) == 1:
-            self.prefetch(f"{self.corner(buffer, access)[0]} - {READ_AHEAD}", buffer, f"not ({is_whole_row})")
+            return
+        self.read_next_row(buffer, access, is_whole_row(buffer))
+        if stride == -1 and has_one_pass:
+            self.prefetch(f"{self.corner(buffer, access)[0]} - {READ_AHEAD}", buffer, f"not ({is_whole_row(buffer)})")
+
+    def read_next_row(self, buffer: Buffer, access: Access, condition: str) -> None:
+        """In the order of memory, whichever way it will be walked."""
+        number, itemsize = self.number((buffer, access)), ITEMSIZE[buffer.dtype]
+        start = f"at{number} + (row + 1) * down{number}" + f" - (columns - 1) * {itemsize}" * (access.strides[-1] == -1)
+        self.prefetch(f"{start} + column * {itemsize}", buffer, condition)
 
     def streams(self, store: Store) -> str:
         return "huge"
@@ -147,6 +149,11 @@ class AlongRows(TileWriter):
         self.line(f"{name}_lanes = {expr.detail}({name}_total, {name}_prefix)")
         self.line(f"{name}_total = {expr.detail}({name}_total, last({name}_prefix))")
         return converted(f"{name}_lanes", dtype, expr.dtype)
+
+
+def is_whole_row(buffer: Buffer) -> str:
+    """Whether the next row is what a tile reads next, and is short enough to ask for."""
+    return f"columns == width and columns < {LONGEST_READ_AHEAD // ITEMSIZE[buffer.dtype]}"
 
 
 class ShortRows(AlongRows):
@@ -175,3 +182,21 @@ class ShortRows(AlongRows):
 
     def streams(self, store: Store) -> str:
         return TileWriter.streams(self, store)
+
+
+class OwnedRows(AlongRows):
+    """Scatters whole rows. The first axis counts owners: each goes through all the rows, in order, and writes those
+    that fall within its `share` of the target.
+    """
+
+    def __init__(self, loop: Loop, share: Dim):
+        self.share = Expr("constant", "int64", detail=share)
+        super().__init__(loop, len(loop.shape) - 1)
+
+    def last_pass(self, stage: Stage) -> None:
+        (store,) = stage.stores
+        assert store.index
+        owner = self.number((None, Access(0, (1, *(0 for _ in store.access.strides[1:])))))
+        share, place = (f"first({self.use(expr, 1)})" for expr in (self.share, store.index))
+        with self.block(f"if 0 <= {place} - at{owner} * {share} < {share}"):
+            self.sweep(stage)
