@@ -89,7 +89,7 @@ def multiplying(a: View, b: View, c: View, parts: Dim, part_depth: Dim) -> Step:
     elif n == 1 and a_row == 1:
         tile = run_length(matrices * m, PANEL_BYTES // size), n
     else:
-        tile = tile_shape(matrices, m, n, size, ENOUGH_PAIRED_TILES if paired else ENOUGH_TILES)
+        tile = tile_shape(matrices, m, n, size, ENOUGH_PAIRED_TILES if paired else ENOUGH_TILES, a_column != 1)
     moved = product(batch) * k * (m * a_size + n * b_size) + outputs * size
     return Step(
         kernel_source(multiply_tile),
@@ -108,12 +108,15 @@ def run_length(total: Dim, multiple: int) -> Dim:
     return rounded_up(ceil_div(total, runs), multiple)
 
 
-def tile_shape(matrices: Dim, m: Dim, n: Dim, itemsize: int, enough: int) -> tuple[Dim, Dim]:
+def tile_shape(matrices: Dim, m: Dim, n: Dim, itemsize: int, enough: int, turns_a: bool) -> tuple[Dim, Dim]:
     """Neither side is derived from the other, which keeps them short as symbolic expressions."""
     panel = PANEL_BYTES // itemsize
     panels, fewest_down = matrices * ceil_div(n, panel), ceil_div(m, TALLEST_TILE)
-    across = minimum(BLOCK_BYTES // PANEL_BYTES, maximum(1, panels * fewest_down // enough))
-    down = maximum(fewest_down, minimum(m // SHORTEST_TILE, ceil_div(enough, panels)))
+    widest = BLOCK_BYTES // PANEL_BYTES
+    # Every tile also packs its rows of a transposed a, which costs more. So those are cut shorter, not narrower.
+    planned_down, planned_across = (maximum(1, m // SHORTEST_TILE), widest) if turns_a else (fewest_down, 1)
+    across = minimum(widest, maximum(1, panels * planned_down // enough))
+    down = maximum(fewest_down, minimum(m // SHORTEST_TILE, ceil_div(enough * planned_across, panels)))
     return ((m - 1) // (down * TILE_ROWS[0]) + 1) * TILE_ROWS[0], across * panel
 
 
