@@ -1,4 +1,5 @@
 import itertools
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -20,8 +21,8 @@ ORDER = 40
 LENGTHS = (2_000, 20_000)
 METHOD = """\
 A chain of `add`, `tanh`, `multiply` and `softmax` in turn, on 8x128 float32, in process and with its kernels already
-compiled. Memory is how far a new server's resident memory rises while it reads, plans and runs the chain. What is
-linear in the nodes grows 10 times."""
+compiled. The two lengths take turns. Memory is how far a new server's resident memory rises while it reads, plans and
+runs the chain. What is linear in the nodes grows 10 times."""
 LINKS = [("add", {"y": "n0"}), ("tanh", {}), ("multiply", {"y": 3.0}), ("softmax", {})]
 
 
@@ -38,17 +39,16 @@ def reference(program: Program, x: np.ndarray) -> np.ndarray:
     return values[program.outputs[0]]
 
 
-def measure_chain(bench: Bench, program: Program, x: np.ndarray) -> dict[str, float]:
+def calls_on(bench: Bench, program: Program, x: np.ndarray) -> dict[str, Callable[[], object]]:
     inputs = {"n0": Tensor.from_numpy(x)}
     (out,) = bench.engine.execute(program, inputs).values()
     assert_close(out.numpy(), reference(program, x))
-    warm = bench.race({"Later `execute`": lambda: bench.engine.execute(program, inputs)})
-    # Plans are cached by the program's identity, so a copy is planned anew.
-    fresh = {
+    return {
         "`infer`": lambda: infer(program, {"n0": Described("float32", ("B", 128))}),
+        # Plans are cached by the program's identity, so a copy is planned anew.
         "First `execute`": lambda: bench.engine.execute(replace(program), inputs),
+        "Later `execute`": lambda: bench.engine.execute(program, inputs),
     }
-    return bench.race(fresh, rounds=1) | warm
 
 
 def run_on_server(server: Server, program: Program, x: np.ndarray) -> None:
@@ -71,8 +71,11 @@ def measure(bench: Bench) -> str:
     # As in a server. Otherwise the collector's walks of the peers' objects would count as the cost of a long graph.
     bench.engine.warm_up()
     x = bench.rng("chain").normal(size=(8, 128)).astype(np.float32)
-    short, long = (measure_chain(bench, chain(length), x) for length in LENGTHS)
-    rows = [[name, duration(short[name]), duration(long[name]), f"{long[name] / short[name]:.1f}x"] for name in short]
+    on_short, on_long = (calls_on(bench, chain(length), x) for length in LENGTHS)
+    rows = []
+    for name in on_short:
+        short, long = bench.race({"short": on_short[name], "long": on_long[name]}, rounds=3, batch=1).values()
+        rows.append([name, duration(short), duration(long), f"{long / short:.1f}x"])
     less, more = (server_memory(bench, chain(length), x) for length in LENGTHS)
     rows.append(["Memory of a first `execute`", mebibytes(less), mebibytes(more), f"{more / less:.1f}x"])
     return f"{METHOD}\n\n" + table(["Call", *(f"{length:,} nodes" for length in LENGTHS), "Growth"], rows)
