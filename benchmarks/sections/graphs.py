@@ -74,7 +74,7 @@ def measure(bench: Bench) -> str:
     on_short, on_long = (calls_on(bench, chain(length), x) for length in LENGTHS)
     rows = []
     for name in on_short:
-        short, long = bench.race({"short": on_short[name], "long": on_long[name]}, rounds=3, batch=1).values()
+        short, long = bench.race({"short": on_short[name], "long": on_long[name]}, rounds=2, batch=0.5).values()
         rows.append([name, duration(short), duration(long), f"{long / short:.1f}x"])
     less, more = (server_memory(bench, chain(length), x) for length in LENGTHS)
     rows.append(["Memory of a first `execute`", mebibytes(less), mebibytes(more), f"{more / less:.1f}x"])
