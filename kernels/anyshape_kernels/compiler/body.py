@@ -23,10 +23,11 @@ def is_costly(expr: Expr) -> bool:
     return expr.kind == "apply" and expr.detail in COSTLY
 
 
-def merge_axes(loop: Loop) -> Loop:
+def merge_axes(loop: Loop, exprs: Exprs | None = None) -> Loop:
     """Joins neighbouring axes that every access walks evenly. At least one axis is left."""
+    exprs = exprs or Exprs()
     if not loop.shape:
-        return Exprs().moved_loop(loop, (1,), None, lambda access: Access(access.offset, (1,)))
+        return exprs.moved_loop(loop, (1,), None, lambda access: Access(access.offset, (1,)))
     every = set(accesses(loop))
     shape, kept = [loop.shape[0]], [0]
     for axis, size in enumerate(loop.shape[1:], 1):
@@ -39,7 +40,7 @@ def merge_axes(loop: Loop) -> Loop:
     if len(kept) == len(loop.shape):
         return loop
     along = None if loop.axis is None else kept.index(loop.axis)
-    return Exprs().moved_loop(loop, tuple(shape), along, lambda access: picked(access, kept))
+    return exprs.moved_loop(loop, tuple(shape), along, lambda access: picked(access, kept))
 
 
 def reordered(loop: Loop, order: Sequence[int | None]) -> Loop:

@@ -99,13 +99,16 @@ def join(first: Work, second: Work, times_written: dict[Buffer, int], exprs: Exp
         before, after = set(walk(roots(one.stores))), set(walk(roots(stores)))
         if not any(expr.kind != "constant" for expr in before & after):
             continue
-        kinds = [expr.kind for expr in before | after]
-        if "scan" in kinds and "reduce" in kinds:
-            return None
-        if len(kinds) - kinds.count("constant") <= MOST_OPERATIONS and kinds.count("load") <= MOST_LOADS:
+        if fits_a_kernel(before | after):
             axis = other.axis if one.axis is None else one.axis
             return Loop(one.shape, axis, one.stores + stores, first.origins | second.origins)
     return None
+
+
+def fits_a_kernel(body: Iterable[Expr]) -> bool:
+    kinds = [expr.kind for expr in body]
+    is_small = len(kinds) - kinds.count("constant") <= MOST_OPERATIONS and kinds.count("load") <= MOST_LOADS
+    return is_small and not ("scan" in kinds and "reduce" in kinds)
 
 
 def in_one_space(first: Loop, second: Loop, exprs: Exprs) -> Iterator[tuple[Loop, Loop]]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from anyshape_kernels.compiler.body import axes_by_locality, merge_axes, reordered, varying
 from anyshape_kernels.compiler.exprs import accesses
 from anyshape_kernels.compiler.loops import Buffer, Loop
+from anyshape_kernels.cpu.bands import has_bands, step_in_bands
 from anyshape_kernels.cpu.loop_columns import DownColumns
 from anyshape_kernels.cpu.loop_rows import AlongRows, OwnedRows
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
@@ -39,6 +40,8 @@ LONGEST_PART = 1 << 24
 
 
 def schedule(loop: Loop) -> list[Step]:
+    if has_bands(loop):
+        return [step_in_bands(loop)]
     loop = as_rows_and_columns(merge_axes(loop))
     if special := step_for_a_short_axis(loop):
         return [special]

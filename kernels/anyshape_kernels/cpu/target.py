@@ -10,8 +10,10 @@ from typing import Any
 
 from anyshape_kernels.compiler.body import Word
 from anyshape_kernels.compiler.exprs import Exprs
+from anyshape_kernels.compiler.fuse import fuse
 from anyshape_kernels.compiler.loops import Buffer, Loop, Routine, Work
 from anyshape_kernels.cpu import attention, gather_tree, loop, matmul, sort, tape
+from anyshape_kernels.cpu.bands import with_bands
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES
 from anyshape_kernels.cpu.launcher import launcher
 from anyshape_kernels.cpu.step import OWN_SCRATCH, Step
@@ -75,6 +77,9 @@ class CpuTarget:
 
     def adapt(self, works: list[Work], outputs: list[Buffer], exprs: Exprs) -> list[Work]:
         return works
+
+    def fuse(self, works: list[Work], exprs: Exprs) -> list[Work]:
+        return with_bands(fuse(works, exprs), exprs)
 
     def schedule(self, work: Work) -> list[TeamStep]:
         steps = loop.schedule(work) if isinstance(work, Loop) else ROUTINES[work.name](work)

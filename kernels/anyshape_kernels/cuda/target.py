@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anyshape_kernels.compiler.body import Word
+from anyshape_kernels.compiler.fuse import fuse
 from anyshape_kernels.compiler.loops import Buffer, Loop, Routine, Work
 from anyshape_kernels.cuda import SIMULATED, attention, gather_tree, loop, matmul, products, sort
 from anyshape_kernels.cuda.blas import Gemm
@@ -56,6 +57,7 @@ class Written(NamedTuple):
 class CudaTarget:
     name: Device = "cuda"
     adapt = staticmethod(products.adapt)
+    fuse = staticmethod(fuse)
 
     def __init__(self, host_pool: Pool, cache: KernelCache):
         self.card: Any

@@ -11,7 +11,7 @@ from anyshape_kernels.collector import collector_paused
 from anyshape_kernels.compiler.arena import lay_out, nbytes
 from anyshape_kernels.compiler.body import SizeAsFloat, Word, bits
 from anyshape_kernels.compiler.exprs import Exprs
-from anyshape_kernels.compiler.fuse import drop_unread, fuse
+from anyshape_kernels.compiler.fuse import drop_unread
 from anyshape_kernels.compiler.in_place import order_for_updates
 from anyshape_kernels.compiler.loops import Buffer, Work
 from anyshape_kernels.compiler.lower import lower
@@ -79,7 +79,7 @@ class Plan:
         replaces = {results[out]: by_name[old] for out, old in updates.items() if out in results and old in by_name}
         ordered = order_for_updates(lowered, replaces)
         works: list[list[Work]] = [[copy] for copy in ordered.copies.values()]
-        works += fuse(ordered.main, exprs), fuse(ordered.commit, exprs)
+        works += target.fuse(ordered.main, exprs), target.fuse(ordered.commit, exprs)
         drop_unread(works, lowered.outputs)
         # The copies that an update in place leaves out, then all that can fail, then the updates.
         self.sections = [schedule(section, target) for section in works]

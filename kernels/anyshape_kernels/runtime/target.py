@@ -62,6 +62,9 @@ class Target(Protocol):
     def adapt(self, works: list[Work], outputs: list[Buffer], exprs: Exprs) -> list[Work]:
         """The same work in the form that suits the device, before its loops are fused."""
 
+    def fuse(self, works: list[Work], exprs: Exprs) -> list[Work]:
+        """`compiler.fuse`, and any joins that only this device can run."""
+
     def schedule(self, work: Work) -> Sequence[Step]:
         """Chooses kernels and writes their source. Compiles nothing."""
 
