@@ -14,14 +14,13 @@ from anyshape_kernels.compiler.fuse import fits_a_kernel, forwarded, reads, writ
 from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Store, Work
 from anyshape_kernels.compiler.strides import same
 from anyshape_kernels.cpu.loop_rows import AlongRows
+from anyshape_kernels.cpu.loop_source import NEAR_BYTES
 from anyshape_kernels.cpu.loop_step import span, step
 from anyshape_kernels.cpu.short_axes import LONGEST_SHORT_ROW
 from anyshape_kernels.cpu.step import FIRST_ROW, Step
 from anyshape_kernels.dims import all_of, ceil_div
 
 BAND_ROWS = 16
-# Less would stay in the second-level caches from one loop to the next.
-LEAST_BYTES = 2 << 20
 # Fewer bands would leave threads idle, and longer rows would not stay cached from pass to pass.
 FEWEST_BANDS, LONGEST_ROW = 16, 1 << 15
 
@@ -54,7 +53,7 @@ def banded(first: Loop, second: Loop, times_written: dict[Buffer, int], exprs: E
         return None
     before, after = set(walk(roots(along.stores))), set(walk(roots(stores)))
     saves_a_read = any(expr.kind == "load" and expr.access and 0 not in expr.access.strides for expr in before & after)
-    sizes = span(along) >= LEAST_BYTES, bands >= FEWEST_BANDS, columns > LONGEST_SHORT_ROW, columns <= LONGEST_ROW
+    sizes = span(along) >= NEAR_BYTES, bands >= FEWEST_BANDS, columns > LONGEST_SHORT_ROW, columns <= LONGEST_ROW
     if not (saves_a_read and fits_a_kernel(before | after) and all_of(*sizes)):
         return None
 

@@ -10,8 +10,8 @@ from anyshape_kernels.compiler.loops import Buffer, Loop
 from anyshape_kernels.cpu.bands import has_bands, step_in_bands
 from anyshape_kernels.cpu.loop_columns import DownColumns
 from anyshape_kernels.cpu.loop_rows import AlongRows, OwnedRows
-from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
-from anyshape_kernels.cpu.loop_step import FAR_BYTES, TILE_POINTS, span, step, widest_element
+from anyshape_kernels.cpu.loop_source import FAR_BYTES, Temporary, TileWriter
+from anyshape_kernels.cpu.loop_step import TILE_POINTS, span, step, widest_element
 from anyshape_kernels.cpu.short_axes import THIN, has_many_rows, step_for_a_short_axis
 from anyshape_kernels.cpu.step import Step
 from anyshape_kernels.dims import Dim, all_of, ceil_div, maximum, minimum, product

@@ -6,13 +6,14 @@ from anyshape_kernels.compiler.body import Stage, total_dtype
 from anyshape_kernels.compiler.exprs import roots
 from anyshape_kernels.compiler.loops import Access, Expr
 from anyshape_kernels.compiler.writer import block_dtype, converted
-from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
+from anyshape_kernels.cpu.loop_source import FAR_BYTES, Temporary, TileWriter
 from anyshape_kernels.cpu.step import FIRST_ROW
 from anyshape_kernels.dtypes import ITEMSIZE
 
 ROWS_IN_A_BLOCK = 16
 # A block of shorter rows lies so close together that it is read as if in order.
 LONG_ROW = 512
+IS_FAR = f"span >= {FAR_BYTES}"
 
 
 class DownColumns(TileWriter):
@@ -91,18 +92,23 @@ class DownColumns(TileWriter):
                     assert isinstance(place.holds, Expr)
                     self.set_aside(place, self.identity(place.holds, place.dtype, self.lanes))
         # A block of rows shares a vector's totals and its mask, but memory is best walked in order: a row at a time.
-        in_order = f"columns >= {LONG_ROW}" + " and far and columns == width" * bool(carried)
+        in_order = f"columns >= {LONG_ROW}" + f" and {IS_FAR} and columns == width" * bool(carried)
         self.line(f"together = 1 if {in_order} else {ROWS_IN_A_BLOCK}")
         with self.counting("top", "0", "rows", "together"):
             self.line("bottom = top + together")
             self.line("bottom = bottom if bottom < rows else rows")
             with self.each_vector():
                 self.recall(pass_inputs(stage))
-                for name, place in carried.items():
-                    self.line(f"{name} = {self.fetch(place)}")
+                self.start_block(stage)
+                for expr in stage.scans:
+                    self.line(f"{self.name(expr)}_total = {self.fetch(total(expr))}")
                 with self.counting("row", "top", "bottom"):
                     self.look_ahead(stage)
                     self.point(stage)
+                # Only now, so that a block need not wait for the one before.
+                for expr in stage.reductions:
+                    name = f"{self.name(expr)}_block"
+                    self.line(f"{name} = {expr.detail}({self.fetch(block_total(expr))}, {name})")
                 if in_two_steps:
                     self.empty_blocks(in_two_steps)
                 for name, place in carried.items():
@@ -116,7 +122,7 @@ class DownColumns(TileWriter):
 
     def look_ahead(self, stage: Stage) -> None:
         """The CPU's own prefetchers follow neither a narrow strip nor many rows at once."""
-        wanted = "True" if len(self.passes) > 1 else "far"
+        wanted = "True" if len(self.passes) > 1 else IS_FAR
         moves = [(load.detail, load.access, wanted) for load in stage.values if load.kind == "load" and not load.args]
         for store in stage.stores:
             moves += [] if store.index else [(store.buffer, store.access, f"{wanted} and not {self.streams(store)}")]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from anyshape_kernels.compiler.body import Stage, total_dtype
 from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Store
 from anyshape_kernels.compiler.writer import block_dtype, converted
-from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
+from anyshape_kernels.cpu.loop_source import NEAR_BYTES, Temporary, TileWriter
 from anyshape_kernels.cpu.step import FIRST_COLUMN
 from anyshape_kernels.dims import Dim
 from anyshape_kernels.dtypes import ITEMSIZE
@@ -16,6 +16,7 @@ ADDS_IN_A_BLOCK = 32
 READ_AHEAD = 4 << 10
 # The next of a longer row would push this one out of the second-level cache.
 LONGEST_READ_AHEAD = 1 << 17
+IS_LARGE = f"span >= {NEAR_BYTES}"
 
 
 class AlongRows(TileWriter):
@@ -113,7 +114,7 @@ class AlongRows(TileWriter):
                     self.read_ahead(load.detail, load.access, bool(load.args))
             for store in stage.stores:
                 if store.index and store.access.strides[-1] == 0:
-                    self.read_next_row(store.buffer, store.access, f"far and {is_whole_row(store.buffer)}")
+                    self.read_next_row(store.buffer, store.access, f"{IS_LARGE} and {is_whole_row(store.buffer)}")
         super().point(stage)
 
     def read_ahead(self, buffer: Buffer, access: Access, is_indexed: bool) -> None:
@@ -124,7 +125,7 @@ class AlongRows(TileWriter):
         if stride not in ((0,) if is_indexed else (-1, 1)):
             return
         if stride == 1 and has_one_pass:
-            self.prefetch(f"{self.corner(buffer, access)[0]} + {READ_AHEAD}", buffer, "far")
+            self.prefetch(f"{self.corner(buffer, access)[0]} + {READ_AHEAD}", buffer, IS_LARGE)
             return
         self.read_next_row(buffer, access, is_whole_row(buffer))
         if stride == -1 and has_one_pass:
@@ -178,7 +179,7 @@ class ShortRows(AlongRows):
 
     def read_ahead(self, buffer: Buffer, access: Access, is_indexed: bool) -> None:
         if access.strides[-1] in (1, -1) and not is_indexed:
-            self.prefetch(f"{self.corner(buffer, access)[0]} + {READ_AHEAD}", buffer, "far")
+            self.prefetch(f"{self.corner(buffer, access)[0]} + {READ_AHEAD}", buffer, IS_LARGE)
 
     def streams(self, store: Store) -> str:
         return TileWriter.streams(self, store)

@@ -21,6 +21,9 @@ from anyshape_kernels.cpu.lanes.memory import CACHE_LINE
 from anyshape_kernels.cpu.step import COLUMNS, OPERAND_WORDS, OPERANDS, ROWS, STATUS
 from anyshape_kernels.dtypes import HALVES, ITEMSIZE, DType
 
+# An operand this large comes from the last cache at best, and one this large from memory.
+NEAR_BYTES, FAR_BYTES = 2 << 20, 32 << 20
+
 
 class Temporary(NamedTuple):
     """Memory that a kernel needs: a value for each point, for each column, or for each part of each total."""
@@ -42,13 +45,14 @@ def usual_lanes(loop: Loop, axis: int) -> int:
     # Two registers' worth hides the latency of a running total. A costly function's is longer, but more would spill
     # where registers are few or there are totals to hold.
     is_pointwise = loop.axis is None and all(strides[-1] in (0, 1) for _, strides in accesses(loop))
-    lanes = REGISTER_BYTES // max([4, *(ITEMSIZE[expr.dtype] for expr in wide)])
+    widest = max([1, *(ITEMSIZE[expr.dtype] for expr in wide)])
+    lanes = REGISTER_BYTES // max(4, widest)
     if is_pointwise and any(map(is_costly, wide)):
         return REGISTERS // 8 * lanes
     if is_pointwise:
         # Nothing waits here, and the end of a row wastes less of a narrower vector. A streamed store fills a line.
         narrowest = min(ITEMSIZE[store.buffer.dtype] for store in loop.stores)
-        return min(2 * lanes, max(lanes, CACHE_LINE // narrowest))
+        return min(2 * REGISTER_BYTES // widest, max(lanes, CACHE_LINE // narrowest))
     return 2 * lanes
 
 
@@ -71,7 +75,7 @@ class TileWriter(Writer):
     @functools.cached_property
     def source(self) -> str:
         """Params: constants, the phase (-1 for all), the parts, their length, all columns, whether to stream results,
-        and whether the operands are too large for any cache.
+        and the bytes in a whole operand.
         """
         body = "\n".join(self.lines)
         arguments = {"rows": f"frame[{ROWS}]", "columns": f"frame[{COLUMNS}]", "status": f"frame[{STATUS}]"}
@@ -84,7 +88,7 @@ class TileWriter(Writer):
             word += 1
         arguments |= {"phase": f"frame[{word}]", "parts": f"frame[{word + 1}]"}
         arguments["part"] = f"frame[{self.part_start}] // frame[{word + 2}]"
-        arguments |= {"width": f"frame[{word + 3}]", "huge": f"frame[{word + 4}]", "far": f"frame[{word + 5}]"}
+        arguments |= {"width": f"frame[{word + 3}]", "huge": f"frame[{word + 4}]", "span": f"frame[{word + 5}]"}
         arguments |= {f"helper{number}": f"frame[{word + 6 + number}]" for number in range(len(self.helpers))}
         used = set(re.findall(r"\w+", body))
         head = "".join(f"    {name} = {value}\n" for name, value in arguments.items() if name in used)

@@ -17,8 +17,6 @@ from anyshape_kernels.tensor import Shape
 TILE_POINTS = 1 << 13
 # A result this large would have left the caches before anything reads it.
 STREAMED_BYTES = 16 << 20
-# An operand this large comes from memory.
-FAR_BYTES = 32 << 20
 
 
 def step(
@@ -50,7 +48,7 @@ def step(
     if phase >= 0 and not writer.stages[phase].has_pass:
         shape = (*shape[:-2], 1, shape[-1]) if down else (*shape[:-1], 1)
     written = product(shape) * sum(ITEMSIZE[store.buffer.dtype] for store in loop.stores)
-    sizes = parts, part, loop.shape[-1], written // STREAMED_BYTES, span(loop) // FAR_BYTES
+    sizes = parts, part, loop.shape[-1], written // STREAMED_BYTES, span(loop)
     params = (*(word for word, _, _ in writer.constants), phase, *sizes)
     cost = product(shape) * cost_of_a_point(loop, writer)
     return Step(

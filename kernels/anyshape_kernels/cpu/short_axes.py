@@ -18,7 +18,7 @@ from anyshape_kernels.dims import all_of, minimum, product
 # An axis this short beside one this long gets a kernel of its own, which smaller tensors would not repay.
 SHORT, MANY_ROWS, FEW_ROWS, MANY_COLUMNS = 24, 1 << 12, 12, 1 << 15
 # Longer rows are quicker as they lie than transposed. A total along each costs more, so there it pays for longer.
-SHORT_BYTES, SHORT_REDUCED_BYTES = 60, 128
+SHORT_BYTES, SHORT_REDUCED_BYTES = 60, 96
 # Starting a row costs more than a few vectors do, so those with no total are walked down in blocks, up to this length.
 ROW_BYTES_IN_BLOCKS = 192
 LONGEST_SHORT_ROW = 256
