@@ -51,12 +51,12 @@ def test_every_dtype_keeps_its_bits(engine, dtype):
         assert result(engine, "flip", {"axis": 1}, x=x).tobytes() == x[:, ::-1].tobytes()
 
 
-@pytest.mark.parametrize(("dtype", "width"), [("bool", 2), ("uint8", 3), ("uint8", 32), ("float16", 5), ("int64", 4)])
-def test_mirrored_images(engine, dtype, width):
-    rng = np.random.default_rng(width)
-    for shape in [(131, 45, width), (2, 3 * MANY_ROWS + 1, width)]:
-        x = patterns(dtype, np.prod(shape), rng).reshape(shape)
-        assert result(engine, "flip", {"axis": 1}, x=x).tobytes() == x[:, ::-1].tobytes()
+@pytest.mark.parametrize("channels", [2, 3, 12])
+def test_channels_become_planes(engine, channels):
+    x = small(np.random.default_rng(channels), 67, 65, channels)
+    program = graph(node("planes", "transpose", {"perm": [0, 2, 1]}, x="x"), node("out", "add", x="planes", y="shift"))
+    shift = x[0, 0, :, None].copy()
+    np.testing.assert_array_equal(run(engine, program, x=x, shift=shift)["out"], x.swapaxes(1, 2) + shift)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float64"])

@@ -19,6 +19,7 @@ from anyshape_kernels.cpu.lanes import REGISTER_BYTES, REGISTERS
 from anyshape_kernels.cpu.lanes.binding import Word
 from anyshape_kernels.cpu.lanes.casts import cast
 from anyshape_kernels.cpu.lanes.features import AVX512
+from anyshape_kernels.cpu.lanes.interleaving import exchanged, transposed
 from anyshape_kernels.cpu.lanes.memory import CACHE_LINE, load, load_splat, load_strided, prefetch, store
 from anyshape_kernels.cpu.lanes.vector import (
     SCALAR,
@@ -297,19 +298,6 @@ def submit(_context: Any, blocks: Any, request: Any) -> Any:
         return into.extract_value(into.load(words), 0)
 
     return types.int64(types.int64, request), generate
-
-
-def exchanged(u: Vec, v: Vec, run: int) -> tuple[Vec, Vec]:
-    """Swaps the odd runs of lanes in u with the even runs in v."""
-    even = [lane + (u.n - run if lane & run else 0) for lane in range(u.n)]
-    return u.shuffle(even, v), u.shuffle([lane + run for lane in even], v)
-
-
-def transposed(rows: list[Vec]) -> list[Vec]:
-    for run in (1 << level for level in range(len(rows).bit_length() - 1)):
-        for i in (i for i in range(len(rows)) if not i & run):
-            rows[i], rows[i + run] = exchanged(rows[i], rows[i + run], run)
-    return rows
 
 
 def lane_sums(vectors: list[Vec]) -> list[Vec]:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from anyshape_kernels.compiler.body import axes_by_locality, merge_axes, reordered, varying
-from anyshape_kernels.compiler.exprs import accesses
 from anyshape_kernels.compiler.loops import Buffer, Loop
 from anyshape_kernels.cpu.bands import has_bands, step_in_bands
+from anyshape_kernels.cpu.copies import transposing
 from anyshape_kernels.cpu.loop_columns import DownColumns
 from anyshape_kernels.cpu.loop_rows import AlongRows, OwnedRows
 from anyshape_kernels.cpu.loop_source import FAR_BYTES, Temporary, TileWriter
-from anyshape_kernels.cpu.loop_step import TILE_POINTS, span, step, widest_element
+from anyshape_kernels.cpu.loop_step import TILE_POINTS, is_transposed, span, step, widest_element
 from anyshape_kernels.cpu.short_axes import THIN, has_many_rows, step_for_a_short_axis
 from anyshape_kernels.cpu.step import Step
 from anyshape_kernels.dims import Dim, all_of, ceil_div, maximum, minimum, product
@@ -43,7 +43,7 @@ def schedule(loop: Loop) -> list[Step]:
     if has_bands(loop):
         return [step_in_bands(loop)]
     loop = as_rows_and_columns(merge_axes(loop))
-    if special := step_for_a_short_axis(loop):
+    if special := step_for_a_short_axis(loop) or transposing(loop):
         return [special]
     *outer, rows, columns = loop.shape
     if scatters_whole_rows(loop) and not has_many_rows(loop, LONGEST_UNOWNED_ROW):
@@ -101,7 +101,7 @@ def step_by_owners(loop: Loop) -> Step:
 def tile_along_rows(loop: Loop, writer: TileWriter) -> tuple[Dim, Dim]:
     width = loop.shape[-1]
     if loop.axis is None:
-        if any(strides[-2] in (1, -1) and strides[-1] not in (0, 1, -1) for _, strides in accesses(loop)):
+        if is_transposed(loop):
             vectors = maximum(1, FEWEST_TRANSPOSED_POINTS // (writer.lanes * loop.shape[-2]))
             return TRANSPOSED_ROWS, minimum(width, writer.lanes * vectors)
         width = minimum(width, FLAT_TILE_POINTS)

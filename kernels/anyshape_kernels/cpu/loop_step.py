@@ -1,9 +1,9 @@
-"""Makes a step of a loop's kernel: its operands, its scratch, its params and its cost."""
+"""Measures a loop, and makes a step of its kernel: the operands, the scratch, the params and the cost."""
 
 from __future__ import annotations
 
 from anyshape_kernels.compiler.body import is_costly
-from anyshape_kernels.compiler.exprs import roots, walk
+from anyshape_kernels.compiler.exprs import accesses, roots, walk
 from anyshape_kernels.compiler.loops import Buffer, Loop
 from anyshape_kernels.compiler.strides import contiguous
 from anyshape_kernels.cpu.loop_chunks import CHUNK, InChunks
@@ -80,6 +80,11 @@ def widest_element(loop: Loop) -> int:
     exprs = walk(roots(loop.stores))
     moved = [expr.dtype for expr in exprs if expr.kind == "load" and expr.access and expr.access.strides[-1] != 0]
     return max(ITEMSIZE[dtype] for dtype in moved or [store.buffer.dtype for store in loop.stores])
+
+
+def is_transposed(loop: Loop) -> bool:
+    """Whether an operand lies down the columns, across the lanes."""
+    return any(strides[-2] in (1, -1) and strides[-1] not in (0, 1, -1) for _, strides in accesses(loop))
 
 
 def span(loop: Loop) -> Dim:

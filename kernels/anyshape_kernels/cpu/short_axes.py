@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from anyshape_kernels.compiler.body import is_costly, reordered, varying
-from anyshape_kernels.compiler.exprs import roots, walk
+from anyshape_kernels.compiler.exprs import accesses, roots, walk
 from anyshape_kernels.compiler.loops import Loop
+from anyshape_kernels.cpu.copies import mirroring
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES
 from anyshape_kernels.cpu.loop_chunks import CHUNK, LongScans, ShortColumns, transposed_moves
 from anyshape_kernels.cpu.loop_columns import DownColumns
 from anyshape_kernels.cpu.loop_rows import ShortRows
 from anyshape_kernels.cpu.loop_source import usual_lanes
-from anyshape_kernels.cpu.loop_step import TILE_POINTS, step, widest_element
-from anyshape_kernels.cpu.mirror import mirroring
+from anyshape_kernels.cpu.loop_step import TILE_POINTS, is_transposed, step, widest_element
 from anyshape_kernels.cpu.step import Step
 from anyshape_kernels.dims import all_of, minimum, product
 
@@ -34,11 +34,14 @@ def step_for_a_short_axis(loop: Loop) -> Step | None:
     *outer, rows, columns = loop.shape
     if loop.axis == len(outer) and all_of(rows <= FEW_ROWS, columns >= MANY_COLUMNS):
         return step_in_chunks(loop)
+    if loop.axis is None and is_transposed(loop) and has_many_short_columns(loop) and transposed_moves(loop)[0]:
+        return step_in_chunks(loop)
     if has_many_small_matrices(loop):
         return step_in_chunks(with_lanes_across_matrices(loop))
     is_thin = has_many_rows(loop, longest_transposed_row(loop))
     tile = TILE_POINTS // columns, columns
-    is_in_blocks = loop.axis is None and has_many_rows(loop, ROW_BYTES_IN_BLOCKS // max(4, widest_element(loop)))
+    longest_in_blocks = ROW_BYTES_IN_BLOCKS // max(4, widest_element(loop))
+    is_in_blocks = loop.axis is None and not is_transposed(loop) and has_many_rows(loop, longest_in_blocks)
     if is_in_blocks and (mirrored := mirroring(loop, tile)):
         return mirrored
     if is_thin and (turned := with_lanes_across_rows(loop)):
@@ -56,9 +59,16 @@ def has_many_rows(loop: Loop, longest: int) -> bool:
     return bool(all_of(columns > 1, columns <= longest, rows >= SHORTEST_RUN, product(outer) * rows >= MANY_ROWS))
 
 
+def has_many_short_columns(loop: Loop) -> bool:
+    """As when an image's channels become planes."""
+    *outer, rows, columns = loop.shape
+    return bool(all_of(rows <= FEW_ROWS, columns >= SHORTEST_RUN, product(outer) * columns >= MANY_ROWS))
+
+
 def longest_transposed_row(loop: Loop) -> int:
     exprs = walk(roots(loop.stores))
-    if loop.axis is None and not any(map(is_costly, exprs)):
+    moves_in_vectors = all(strides[-1] in (0, 1, -1) for _, strides in accesses(loop))
+    if loop.axis is None and moves_in_vectors and not any(map(is_costly, exprs)):
         return THIN
     reduces = loop.axis == len(loop.shape) - 1 and any(expr.kind == "reduce" for expr in exprs)
     return min(SHORT, (SHORT_REDUCED_BYTES if reduces else SHORT_BYTES) // widest_element(loop))

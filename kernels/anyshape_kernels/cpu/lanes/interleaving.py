@@ -1,4 +1,4 @@
-"""Transposing rows of a few elements: between dense rows, and columns that lie `pitch` bytes apart.
+"""Transposing: squares in registers, and between dense rows of a few elements and columns `pitch` bytes apart.
 
 Zipping the two halves of n rows of w elements moves place i to 2i modulo nw - 1. Doing so log2(n) times moves element
 c of row r from rw + c to cn + r, for any w, and each vector of each round is one shuffle of two others.
@@ -12,6 +12,19 @@ from anyshape_kernels.cpu.lanes.binding import Word
 from anyshape_kernels.cpu.lanes.features import REGISTER_BYTES
 from anyshape_kernels.cpu.lanes.memory import load, store, stream
 from anyshape_kernels.cpu.lanes.vector import Vec, each
+
+
+def exchanged(u: Vec, v: Vec, run: int) -> tuple[Vec, Vec]:
+    """Swaps the odd runs of lanes in u with the even runs in v."""
+    even = [lane + (u.n - run if lane & run else 0) for lane in range(u.n)]
+    return u.shuffle(even, v), u.shuffle([lane + run for lane in even], v)
+
+
+def transposed(rows: list[Vec]) -> list[Vec]:
+    for run in (1 << level for level in range(len(rows).bit_length() - 1)):
+        for i in (i for i in range(len(rows)) if not i & run):
+            rows[i], rows[i + run] = exchanged(rows[i], rows[i + run], run)
+    return rows
 
 
 def _in_rounds(vectors: list[Vec], sources: Sequence[int]) -> list[Vec]:

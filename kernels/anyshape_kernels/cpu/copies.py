@@ -1,0 +1,110 @@
+"""Plain copies that shuffles do quicker than a loop's kernel, which would move their lanes one by one."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from anyshape_kernels.compiler.loops import Loop
+from anyshape_kernels.compiler.strides import same
+from anyshape_kernels.cpu.jit import inner, kernel_source
+from anyshape_kernels.cpu.lanes import REGISTER_BYTES, REGISTERS
+from anyshape_kernels.cpu.lanes.binding import Word, expose
+from anyshape_kernels.cpu.lanes.interleaving import transposed
+from anyshape_kernels.cpu.lanes.memory import CACHE_LINE, load, prefetch, store, stream
+from anyshape_kernels.cpu.lanes.vector import at_most, branch, each, select
+from anyshape_kernels.cpu.loop_step import STREAMED_BYTES
+from anyshape_kernels.cpu.step import COLUMNS, OPERAND_WORDS, OPERANDS, ROWS, Operand, Step
+from anyshape_kernels.dims import Dim, hint, product
+from anyshape_kernels.dtypes import ITEMSIZE
+
+TRANSPOSED_TILE_ROWS, TRANSPOSED_TILE_BYTES = 256, 512
+
+SOURCE, TARGET, HUGE = range(OPERANDS, OPERANDS + 3 * OPERAND_WORDS, OPERAND_WORDS)
+
+
+def source_and_target(loop: Loop) -> tuple[Operand, Operand] | None:
+    """If the loop is one plain copy."""
+    write, *others = loop.stores
+    read = write.value
+    if others or write.index or read.kind != "load" or read.args or not read.access:
+        return None
+    return Operand(read.detail, *read.access), Operand(write.buffer, *write.access)
+
+
+def transposing(loop: Loop) -> Step | None:
+    if not (operands := source_and_target(loop)) or operands[0].strides[-2] != 1 or operands[1].strides[-1] != 1:
+        return None
+    itemsize = ITEMSIZE[loop.stores[0].buffer.dtype]
+    nbytes = itemsize * product(loop.shape)
+    tile, huge = (TRANSPOSED_TILE_ROWS, TRANSPOSED_TILE_BYTES // itemsize), nbytes // STREAMED_BYTES
+    return Step(kernel_source(transpose_tile, itemsize), loop.shape, tile, operands, (huge,), cost=2 * nbytes)
+
+
+@expose
+def transpose(
+    source: Word, across: Word, target: Word, down: Word, rows: Word, columns: Word, huge: Word, itemsize: int
+) -> None:
+    """The source's columns are `across` bytes apart, and the target's rows `down`."""
+    n, dtype = min(REGISTER_BYTES // itemsize, REGISTERS // 2), f"uint{8 * itemsize}"
+
+    def square(row: Word, column: Word) -> None:
+        start, corner = source + column * across + row * itemsize, target + row * down + column * itemsize
+        height, width = rows - row, columns - column
+
+        def whole() -> None:
+            for k in range(n):
+                prefetch(start + across * k + 2 * CACHE_LINE)
+            for k, line in enumerate(transposed([load(start + across * k, dtype, n) for k in range(n)])):
+                stream(corner + down * k, line, width.like(n), huge)
+
+        def at_an_edge() -> None:
+            # Even a store of no lanes is slow if it points at no memory, so the spare ones repeat the last row.
+            lines = [load(start + across * at_most(width - 1, k), dtype, n, height) for k in range(n)]
+            for k, line in enumerate(transposed(lines)):
+                store(corner + down * at_most(height - 1, k), line, select(height > k, width, 0))
+
+        branch((height < n) | (width < n), at_an_edge, whole)
+
+    each(rows.like(0), rows, n, lambda row: each(rows.like(0), columns, n, partial(square, row)))
+
+
+@inner
+def transpose_tile(frame: Any, itemsize: int) -> None:
+    down = frame[TARGET + 1]
+    huge = 0 if down % CACHE_LINE else frame[HUGE]
+    transpose(frame[SOURCE], frame[SOURCE + 2], frame[TARGET], down, frame[ROWS], frame[COLUMNS], huge, itemsize)
+
+
+def mirroring(loop: Loop, tile: tuple[Dim, Dim]) -> Step | None:
+    """For short, dense rows in reverse order, as in mirroring an image."""
+    if not (operands := source_and_target(loop)):
+        return None
+    (read, write), width, itemsize = operands, loop.shape[-1], ITEMSIZE[loop.stores[0].buffer.dtype]
+    is_dense = all(map(same, (*read.strides[-2:], *write.strides[-2:]), (-width, 1, width, 1)))
+    if not (is_dense and 2 * width * itemsize <= REGISTER_BYTES and same(width, hint(width))):
+        return None
+    source = kernel_source(mirror_tile, itemsize, hint(width))
+    return Step(source, loop.shape, tile, operands, cost=2 * itemsize * product(loop.shape))
+
+
+@expose
+def mirror(source: Word, target: Word, rows: Word, itemsize: int, width: int) -> None:
+    """`source` is the address of the first row to be written, which is the last in memory."""
+    n, dtype, row_bytes = REGISTER_BYTES // itemsize, f"uint{8 * itemsize}", width * itemsize
+    # The spare lanes come from rows that are still to be read, and go where a later store will overwrite them.
+    lanes = [(n - (lane // width + 1) * width + lane % width) % n for lane in range(n)]
+
+    def several(row: Word) -> None:
+        last_rows = load(source - (row - 1) * row_bytes - REGISTER_BYTES, dtype, n)
+        store(target + row * row_bytes, last_rows.shuffle(lanes))
+
+    def one(row: Word) -> None:
+        store(target + row * row_bytes, load(source - row * row_bytes, dtype, n, row.like(width)), row.like(width))
+
+    each(each(rows.like(0), rows - n // width, n // width, several), rows, 1, one)
+
+
+@inner
+def mirror_tile(frame: Any, itemsize: int, width: int) -> None:
+    mirror(frame[SOURCE], frame[TARGET], frame[ROWS], itemsize, width)

@@ -1,0 +1,32 @@
+"""Copies that are made by shuffles."""
+
+import numpy as np
+import pytest
+
+from anyshape_kernels.cpu.loop_step import STREAMED_BYTES
+from anyshape_kernels.cpu.short_axes import MANY_ROWS
+from tests.cpu.lanes_harness import patterns
+from tests.cpu.test_short_axes import result
+
+
+@pytest.mark.parametrize(("dtype", "width"), [("bool", 2), ("uint8", 3), ("uint8", 32), ("float16", 5), ("int64", 4)])
+def test_mirrored_images(engine, dtype, width):
+    rng = np.random.default_rng(width)
+    for shape in [(131, 45, width), (2, 3 * MANY_ROWS + 1, width)]:
+        x = patterns(dtype, np.prod(shape), rng).reshape(shape)
+        assert result(engine, "flip", {"axis": 1}, x=x).tobytes() == x[:, ::-1].tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["bool", "bfloat16", "float32", "int64"])
+def test_transposes_with_every_kind_of_edge(engine, dtype):
+    rng = np.random.default_rng(0)
+    for rows, columns in [*rng.integers(2, 50, (30, 2)), (16, 32), (600, 300)]:
+        x = patterns(dtype, 2 * rows * columns, rng).reshape(2, rows, columns)
+        for perm in ([0, 2, 1], [2, 1, 0]):
+            assert result(engine, "transpose", {"perm": perm}, x=x).tobytes() == x.transpose(perm).tobytes()
+
+
+@pytest.mark.parametrize("rows", [2048, 2049])
+def test_a_transpose_large_enough_to_stream(engine, rows):
+    x = np.arange(rows * (STREAMED_BYTES // (4 * rows) + 3), dtype=np.int32).reshape(rows, -1)
+    np.testing.assert_array_equal(result(engine, "transpose", {"perm": [1, 0]}, x=x), x.T)
