@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from anyshape_kernels.cpu.bands import BAND_ROWS
-from anyshape_kernels.cpu.loop_source import NEAR_BYTES
+from anyshape_kernels.cpu.loop_measures import LARGE_BYTES
+from anyshape_kernels.cpu.loop_rows import BAND_ROWS
 from anyshape_kernels.program import Program
 from tests.compiler.graphs import graph, kernels, node, normal, run
 from tests.cpu.test_short_axes import small
 
 COLUMNS = 601
-ROWS = NEAR_BYTES // (4 * COLUMNS * BAND_ROWS) * BAND_ROWS + BAND_ROWS
+ROWS = LARGE_BYTES // (4 * COLUMNS * BAND_ROWS) * BAND_ROWS + BAND_ROWS
 
 
 def is_in_bands(engine, program, **arrays):

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from anyshape_kernels.cpu.loop_step import STREAMED_BYTES
+from anyshape_kernels.cpu.loop_measures import STREAMED_BYTES
 from anyshape_kernels.cpu.short_axes import MANY_ROWS
+from tests.compiler.graphs import graph, kernels, node, normal
 from tests.cpu.lanes_harness import patterns
 from tests.cpu.test_short_axes import result
 
@@ -30,3 +31,9 @@ def test_transposes_with_every_kind_of_edge(engine, dtype):
 def test_a_transpose_large_enough_to_stream(engine, rows):
     x = np.arange(rows * (STREAMED_BYTES // (4 * rows) + 3), dtype=np.int32).reshape(rows, -1)
     np.testing.assert_array_equal(result(engine, "transpose", {"perm": [1, 0]}, x=x), x.T)
+
+
+def test_a_broadcast_column_is_no_transpose(engine):
+    for op, attrs, shape in [("transpose", {"perm": [1, 0]}, (50, 60)), ("expand", {"shape": [50, 60]}, (50, 1))]:
+        (kernel,) = kernels(engine, graph(node("out", op, attrs, x="x")), x=normal(*shape))
+        assert ("transpose_tile" in kernel["source"]) == (op == "transpose")

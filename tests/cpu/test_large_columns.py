@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from anyshape_kernels.cpu.loop import LONGEST_WHOLE_ROW, TALLEST_REVISITED_STRIP
-from anyshape_kernels.cpu.loop_source import FAR_BYTES
+from anyshape_kernels.cpu.loop_measures import FAR_BYTES
 from anyshape_kernels.runtime.engine import Engine
 from tests.cpu.test_short_axes import result, small, softmax
 

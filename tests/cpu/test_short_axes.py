@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from anyshape_kernels.cpu.loop_step import STREAMED_BYTES
+from anyshape_kernels.cpu.loop_measures import STREAMED_BYTES
 from anyshape_kernels.cpu.short_axes import LONGEST_SHORT_ROW, MANY_COLUMNS, MANY_ROWS, SHORT
 from anyshape_kernels.dtypes import ALL, NUMPY
 from anyshape_kernels.errors import InvalidData

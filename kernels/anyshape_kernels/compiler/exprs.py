@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from anyshape_kernels.compiler.loops import Access, Expr, Loop, Store
-from anyshape_kernels.dtypes import DType
+from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Store, Work
+from anyshape_kernels.dtypes import HALVES, DType
 from anyshape_kernels.tensor import Shape
 
 Move = Callable[[Access], Access | None]
@@ -37,6 +37,26 @@ def roots(stores: Iterable[Store]) -> list[Expr]:
 
 def accesses(loop: Loop) -> list[Access]:
     return [expr.access for expr in walk(roots(loop.stores)) if expr.access] + [store.access for store in loop.stores]
+
+
+def has_kind(loop: Loop, kind: str) -> bool:
+    return any(expr.kind == kind for expr in walk(roots(loop.stores)))
+
+
+def reads(work: Work) -> set[Buffer]:
+    if isinstance(work, Loop):
+        return {expr.detail for expr in walk(roots(work.stores)) if expr.kind == "load"}
+    return {view.buffer for view in work.operands}
+
+
+def writes(work: Work) -> set[Buffer]:
+    return {each.buffer for each in (work.stores if isinstance(work, Loop) else work.results)}
+
+
+def half_behind(expr: Expr) -> Expr | None:
+    """The half that `expr` widens to float32, if it does."""
+    widens = expr.kind == "apply" and expr.detail == "cast" and expr.dtype == "float32" and expr.args[0].dtype in HALVES
+    return expr.args[0] if widens else None
 
 
 class Exprs:

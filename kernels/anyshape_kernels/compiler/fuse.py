@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from anyshape_kernels.compiler.exprs import Exprs, Unmovable, roots, walk
+from anyshape_kernels.compiler.exprs import Exprs, Unmovable, reads, roots, walk, writes
 from anyshape_kernels.compiler.loops import Buffer, Expr, Loop, Store, Work
 from anyshape_kernels.compiler.strides import replaced, reshaped, same, same_access
 from anyshape_kernels.dims import product
@@ -15,16 +15,6 @@ from anyshape_kernels.tensor import Shape
 MOST_OPERATIONS = 96
 MOST_LOADS = 16
 MOST_STORES = 32
-
-
-def reads(work: Work) -> set[Buffer]:
-    if isinstance(work, Loop):
-        return {expr.detail for expr in walk(roots(work.stores)) if expr.kind == "load"}
-    return {view.buffer for view in work.operands}
-
-
-def writes(work: Work) -> set[Buffer]:
-    return {each.buffer for each in (work.stores if isinstance(work, Loop) else work.results)}
 
 
 def fuse(works: Iterable[Work], exprs: Exprs) -> list[Work]:

@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from anyshape_kernels.compiler.exprs import roots
-from anyshape_kernels.compiler.fuse import reads, writes
+from anyshape_kernels.compiler.exprs import reads, roots, writes
 from anyshape_kernels.compiler.loops import Buffer, Expr, Loop, Work
 from anyshape_kernels.compiler.lower import Lowered, has_check
 from anyshape_kernels.compiler.strides import same, same_access

@@ -64,6 +64,7 @@ class Store:
 
     A scatter adds the int64 `index` to the place, and folds into what is there with `combine` if it has one.
     Its writes go in order along the loop's axis; points that differ off that axis never meet.
+    A `combine` with no index is the CPU's own: it folds each band of rows into one (see cpu/bands.py).
     """
 
     buffer: Buffer

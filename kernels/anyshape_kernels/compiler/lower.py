@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from anyshape_kernels.compiler.exprs import Exprs, Move, Unmovable, walk
+from anyshape_kernels.compiler.exprs import Exprs, Move, Unmovable, half_behind, walk
 from anyshape_kernels.compiler.loops import Access, Buffer, Combine, Expr, Fault, Loop, Routine, Store, View, Work
 from anyshape_kernels.compiler.strides import (
     contiguous,
@@ -26,7 +26,7 @@ from anyshape_kernels.compiler.strides import (
     sliced,
 )
 from anyshape_kernels.dims import Dim, eq, hint, product
-from anyshape_kernels.dtypes import FLOATS, HALVES, DType
+from anyshape_kernels.dtypes import FLOATS, DType
 from anyshape_kernels.ir import Node, Origin, Trace
 from anyshape_kernels.tensor import Shape
 
@@ -359,9 +359,7 @@ def never_empty(shape: Shape) -> Shape:
 
 
 def before_widening(x: Lazy) -> Lazy:
-    expr = x.expr
-    widens = expr.kind == "apply" and expr.detail == "cast" and expr.dtype == "float32" and expr.args[0].dtype in HALVES
-    return x._replace(expr=expr.args[0]) if widens else x
+    return x._replace(expr=half_behind(x.expr) or x.expr)
 
 
 def has_check(expr: Expr) -> bool:

@@ -9,18 +9,15 @@ from collections import Counter
 from dataclasses import replace
 
 from anyshape_kernels.compiler.body import axes_by_locality, merge_axes, stages
-from anyshape_kernels.compiler.exprs import Exprs, Unmovable, roots, walk
-from anyshape_kernels.compiler.fuse import fits_a_kernel, forwarded, reads, writes
+from anyshape_kernels.compiler.exprs import Exprs, Unmovable, has_kind, reads, roots, walk, writes
+from anyshape_kernels.compiler.fuse import fits_a_kernel, forwarded
 from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Store, Work
 from anyshape_kernels.compiler.strides import same
-from anyshape_kernels.cpu.loop_rows import AlongRows
-from anyshape_kernels.cpu.loop_source import NEAR_BYTES
-from anyshape_kernels.cpu.loop_step import span, step
+from anyshape_kernels.cpu.loop_measures import LARGE_BYTES, span
+from anyshape_kernels.cpu.loop_rows import BAND_ROWS
 from anyshape_kernels.cpu.short_axes import LONGEST_SHORT_ROW
-from anyshape_kernels.cpu.step import FIRST_ROW, Step
 from anyshape_kernels.dims import all_of, ceil_div
 
-BAND_ROWS = 16
 # Fewer bands would leave threads idle, and longer rows would not stay cached from pass to pass.
 FEWEST_BANDS, LONGEST_ROW = 16, 1 << 15
 
@@ -53,7 +50,7 @@ def banded(first: Loop, second: Loop, times_written: dict[Buffer, int], exprs: E
         return None
     before, after = set(walk(roots(along.stores))), set(walk(roots(stores)))
     saves_a_read = any(expr.kind == "load" and expr.access and 0 not in expr.access.strides for expr in before & after)
-    sizes = span(along) >= NEAR_BYTES, bands >= FEWEST_BANDS, columns > LONGEST_SHORT_ROW, columns <= LONGEST_ROW
+    sizes = span(along) >= LARGE_BYTES, bands >= FEWEST_BANDS, columns > LONGEST_SHORT_ROW, columns <= LONGEST_ROW
     if not (saves_a_read and fits_a_kernel(before | after) and all_of(*sizes)):
         return None
 
@@ -71,8 +68,7 @@ def banded(first: Loop, second: Loop, times_written: dict[Buffer, int], exprs: E
 
 def is_row_program(loop: Loop) -> bool:
     is_plain = not any(store.index or store.combine for store in loop.stores)
-    has_scan = any(expr.kind == "scan" for expr in walk(roots(loop.stores)))
-    return loop.axis == 1 and axes_by_locality(loop) == [0, 1] and is_plain and not has_scan
+    return loop.axis == 1 and axes_by_locality(loop) == [0, 1] and is_plain and not has_kind(loop, "scan")
 
 
 def column_sums(loop: Loop) -> list[Expr]:
@@ -82,24 +78,3 @@ def column_sums(loop: Loop) -> list[Expr]:
     first, *later = stages(loop, 0, keep_costly=False)
     is_one_pass = not first.stores and not any(stage.has_pass for stage in later)
     return first.reductions if is_one_pass and all(total.detail == "add" for total in first.reductions) else []
-
-
-def has_bands(loop: Loop) -> bool:
-    return any(store.combine and not store.index for store in loop.stores)
-
-
-def step_in_bands(loop: Loop) -> Step:
-    return step(loop, InBands(loop, 1), (BAND_ROWS, loop.shape[-1]))
-
-
-class InBands(AlongRows):
-    """A tile is a band. A store that combines, with no index, folds the band's rows into one."""
-
-    def store(self, store: Store, lanes: int) -> None:
-        if not store.combine:
-            return super().store(store, lanes)
-        address, step = self.corner(store.buffer, store.access)
-        address += f" + frame[{FIRST_ROW}] // {BAND_ROWS} * columns * {step}"
-        value = self.use(store.value, lanes)
-        total = f"{store.combine}({self.read(store.buffer.dtype, address, step)}, {value})"
-        self.line(f"store({address}, {total} if row else {value}, count)")

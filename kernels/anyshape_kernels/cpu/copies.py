@@ -11,9 +11,9 @@ from anyshape_kernels.cpu.jit import inner, kernel_source
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES, REGISTERS
 from anyshape_kernels.cpu.lanes.binding import Word, expose
 from anyshape_kernels.cpu.lanes.interleaving import transposed
-from anyshape_kernels.cpu.lanes.memory import CACHE_LINE, load, prefetch, store, stream
+from anyshape_kernels.cpu.lanes.memory import CACHE_LINE, if_in_lines, load, prefetch, store, stream
 from anyshape_kernels.cpu.lanes.vector import at_most, branch, each, select
-from anyshape_kernels.cpu.loop_step import STREAMED_BYTES
+from anyshape_kernels.cpu.loop_measures import STREAMED_BYTES, is_transposed
 from anyshape_kernels.cpu.step import COLUMNS, OPERAND_WORDS, OPERANDS, ROWS, Operand, Step
 from anyshape_kernels.dims import Dim, hint, product
 from anyshape_kernels.dtypes import ITEMSIZE
@@ -33,7 +33,8 @@ def source_and_target(loop: Loop) -> tuple[Operand, Operand] | None:
 
 
 def transposing(loop: Loop) -> Step | None:
-    if not (operands := source_and_target(loop)) or operands[0].strides[-2] != 1 or operands[1].strides[-1] != 1:
+    operands = source_and_target(loop) if is_transposed(loop) else None
+    if not operands or operands[0].strides[-2] != 1 or operands[1].strides[-1] != 1:
         return None
     itemsize = ITEMSIZE[loop.stores[0].buffer.dtype]
     nbytes = itemsize * product(loop.shape)
@@ -56,7 +57,7 @@ def transpose(
             for k in range(n):
                 prefetch(start + across * k + 2 * CACHE_LINE)
             for k, line in enumerate(transposed([load(start + across * k, dtype, n) for k in range(n)])):
-                stream(corner + down * k, line, width.like(n), huge)
+                stream(corner + down * k, line, width.like(n), if_in_lines(down, huge))
 
         def at_an_edge() -> None:
             # Even a store of no lanes is slow if it points at no memory, so the spare ones repeat the last row.
@@ -71,9 +72,8 @@ def transpose(
 
 @inner
 def transpose_tile(frame: Any, itemsize: int) -> None:
-    down = frame[TARGET + 1]
-    huge = 0 if down % CACHE_LINE else frame[HUGE]
-    transpose(frame[SOURCE], frame[SOURCE + 2], frame[TARGET], down, frame[ROWS], frame[COLUMNS], huge, itemsize)
+    source, target, rows, columns = frame[SOURCE], frame[TARGET], frame[ROWS], frame[COLUMNS]
+    transpose(source, frame[SOURCE + 2], target, frame[TARGET + 1], rows, columns, frame[HUGE], itemsize)
 
 
 def mirroring(loop: Loop, tile: tuple[Dim, Dim]) -> Step | None:

@@ -29,8 +29,8 @@ from anyshape_kernels.dtypes import DType
 # A packed block of b, BLOCK_DEPTH rows of BLOCK_BYTES, stays in the second-level cache while all of a passes by.
 BLOCK_DEPTH = 384
 BLOCK_BYTES = 16 * REGISTER_BYTES
-# The rows of a that are packed at once, when it is a half or is not contiguous along k; twice as many of four bytes.
-BLOCK_ROWS = 48
+# Where a is a half or is not contiguous along k, as many of its rows are packed at once as give a column these bytes.
+BLOCK_COLUMN_BYTES = 384
 # Up to this depth the first-level cache holds a tile of a, whatever its strides.
 SHALLOW = 128
 
@@ -46,7 +46,7 @@ DOT_DEPTH_BYTES, REREAD_DEPTH_BYTES = 16 << 10, 3 << 10
 # Enough scratch for any sizes. A block may be a third deeper than its bound.
 ROW_PADDING = 2 * CACHE_LINE
 MOST_SCRATCH = max(
-    BLOCK_DEPTH * (BLOCK_BYTES + BLOCK_ROWS * 8) * 4 // 3 + 2 * BLOCK_ROWS * ROW_PADDING,
+    BLOCK_DEPTH * (BLOCK_BYTES + BLOCK_COLUMN_BYTES) * 4 // 3 + BLOCK_COLUMN_BYTES // 4 * ROW_PADDING,
     max(DOT_ROWS[0] * DOT_DEPTH_BYTES, STREAMED_ROWS * REREAD_DEPTH_BYTES) * 4 // 3 + STREAMED_ROWS * ROW_PADDING,
 )
 
@@ -158,7 +158,7 @@ def multiply_block(request: Any, packs_a: bool, packs_b: bool, scratch: int, pai
         scratch += steps * ((n * size + PANEL_BYTES - 1) & -PANEL_BYTES)
     i = 0
     while i < m:
-        rows, left = min(BLOCK_ROWS * 8 // size if packs_a else m, m - i), moved(a, i, 0)
+        rows, left = min(BLOCK_COLUMN_BYTES // size if packs_a else m, m - i), moved(a, i, 0)
         if packs_a:
             packed = rows_at(scratch, steps, c)
             if submit(pairs or a.blocks, (COPY, rows, k, 0, 0, packed, left, left)) == REFUSED:

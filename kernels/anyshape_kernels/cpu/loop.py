@@ -6,19 +6,19 @@ from dataclasses import replace
 
 from anyshape_kernels.compiler.body import axes_by_locality, merge_axes, reordered, varying
 from anyshape_kernels.compiler.loops import Buffer, Loop
-from anyshape_kernels.cpu.bands import has_bands, step_in_bands
 from anyshape_kernels.cpu.copies import transposing
 from anyshape_kernels.cpu.loop_columns import DownColumns
-from anyshape_kernels.cpu.loop_rows import AlongRows, OwnedRows
-from anyshape_kernels.cpu.loop_source import FAR_BYTES, Temporary, TileWriter
-from anyshape_kernels.cpu.loop_step import TILE_POINTS, is_transposed, span, step, widest_element
-from anyshape_kernels.cpu.short_axes import THIN, has_many_rows, step_for_a_short_axis
+from anyshape_kernels.cpu.loop_measures import FAR_BYTES, is_transposed, span, widest_element
+from anyshape_kernels.cpu.loop_rows import BAND_ROWS, AlongRows, InBands, OwnedRows
+from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
+from anyshape_kernels.cpu.loop_step import TILE_POINTS, step
+from anyshape_kernels.cpu.short_axes import FEWEST_LANES, has_many_rows, step_for_a_short_axis
 from anyshape_kernels.cpu.step import Step
 from anyshape_kernels.dims import Dim, all_of, ceil_div, maximum, minimum, product
 
 # With one light pass, calling the kernel would take a twentieth of a smaller tile's time.
 FLAT_TILE_POINTS = 2 * TILE_POINTS
-# A transposed tile is one vector wide, so that it reads no more streams than the prefetchers follow, and this tall.
+# A transpose that also computes has tiles this tall, and one vector wide for no more streams than prefetchers follow.
 TRANSPOSED_ROWS = 1 << 10
 # Where rows are few it is wider, to repay the call of its kernel.
 FEWEST_TRANSPOSED_POINTS = 1 << 11
@@ -41,7 +41,7 @@ LONGEST_PART = 1 << 24
 
 def schedule(loop: Loop) -> list[Step]:
     if has_bands(loop):
-        return [step_in_bands(loop)]
+        return [step(loop, InBands(loop, 1), (BAND_ROWS, loop.shape[-1]))]
     loop = as_rows_and_columns(merge_axes(loop))
     if special := step_for_a_short_axis(loop) or transposing(loop):
         return [special]
@@ -49,7 +49,7 @@ def schedule(loop: Loop) -> list[Step]:
     if scatters_whole_rows(loop) and not has_many_rows(loop, LONGEST_UNOWNED_ROW):
         return [step_by_owners(loop)]
     if loop.axis == len(outer):
-        writer: TileWriter = DownColumns(loop, loop.axis, THIN if has_many_rows(loop, THIN) else None)
+        writer: TileWriter = DownColumns(loop, loop.axis, FEWEST_LANES if has_many_rows(loop, FEWEST_LANES) else None)
         revisited = len(writer.passes) > 1 and bool(rows <= TALLEST_REVISITED_STRIP)
         width = strip_width(loop, writer, revisited)
         tile, tiles, points_across = (rows, width), product(outer) * ceil_div(columns, width), width
@@ -80,6 +80,10 @@ def as_rows_and_columns(loop: Loop) -> Loop:
         order.remove(loop.axis)
         order.insert(-1, loop.axis)
     return reordered(loop, sorted(order[:-2], key=lambda axis: axis or 0) + [None, *order][-2:])
+
+
+def has_bands(loop: Loop) -> bool:
+    return any(store.combine and not store.index for store in loop.stores)
 
 
 def scatters_whole_rows(loop: Loop) -> bool:

@@ -10,7 +10,6 @@ from anyshape_kernels.compiler.body import Stage, total_dtype
 from anyshape_kernels.compiler.exprs import roots, walk
 from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Store
 from anyshape_kernels.compiler.strides import same
-from anyshape_kernels.compiler.writer import converted
 from anyshape_kernels.cpu.loop_columns import DownColumns, total
 from anyshape_kernels.cpu.loop_rows import AlongRows
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
@@ -96,6 +95,9 @@ class ShortColumns(InChunks, DownColumns):
         """As accurate as the total of a short row that lies along the lanes."""
         return total_dtype(expr)
 
+    def final_total(self, reduction: Expr) -> str:
+        return f"{self.name(reduction)}_block"
+
     def chunk(self) -> None:
         with self.each_vector():
             for stage in self.stages:
@@ -103,10 +105,7 @@ class ShortColumns(InChunks, DownColumns):
 
     def write_stage(self, stage: Stage) -> None:
         for expr in stage.row_values:
-            if expr.kind == "reduce":
-                self.line(f"{self.name(expr)} = {converted(f'{self.name(expr)}_block', total_dtype(expr), expr.dtype)}")
-            else:
-                self.compute(expr)
+            self.compute(expr)
         for store in stage.row_stores:
             self.store(store, self.lanes)
         if stage.has_pass:

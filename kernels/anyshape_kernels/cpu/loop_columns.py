@@ -6,7 +6,8 @@ from anyshape_kernels.compiler.body import Stage, total_dtype
 from anyshape_kernels.compiler.exprs import roots
 from anyshape_kernels.compiler.loops import Access, Expr
 from anyshape_kernels.compiler.writer import block_dtype, converted
-from anyshape_kernels.cpu.loop_source import FAR_BYTES, Temporary, TileWriter
+from anyshape_kernels.cpu.loop_measures import FAR_BYTES
+from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.step import FIRST_ROW
 from anyshape_kernels.dtypes import ITEMSIZE
 
@@ -33,6 +34,9 @@ class DownColumns(TileWriter):
     def is_within_a_row(self, access: Access) -> bool:
         return access.strides[-2] != 0
 
+    def final_total(self, reduction: Expr) -> str:
+        return self.fetch(total(reduction))
+
     def recall(self, needed: list[Expr]) -> None:
         for expr in self.waiting:
             if expr in needed:
@@ -49,12 +53,7 @@ class DownColumns(TileWriter):
         with self.each_vector():
             self.recall(row_inputs(stage))
             for expr in values:
-                if expr.kind == "reduce":
-                    self.line(
-                        f"{self.name(expr)} = {converted(self.fetch(total(expr)), total_dtype(expr), expr.dtype)}"
-                    )
-                else:
-                    self.compute(expr)
+                self.compute(expr)
                 if expr in wanted:
                     self.set_aside(Temporary("column", expr.dtype, expr), self.name(expr))
                     self.waiting.append(expr)

@@ -5,18 +5,20 @@ from __future__ import annotations
 from anyshape_kernels.compiler.body import Stage, total_dtype
 from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Store
 from anyshape_kernels.compiler.writer import block_dtype, converted
-from anyshape_kernels.cpu.loop_source import NEAR_BYTES, Temporary, TileWriter
-from anyshape_kernels.cpu.step import FIRST_COLUMN
+from anyshape_kernels.cpu.loop_measures import LARGE_BYTES
+from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
+from anyshape_kernels.cpu.step import FIRST_COLUMN, FIRST_ROW
 from anyshape_kernels.dims import Dim
 from anyshape_kernels.dtypes import ITEMSIZE
 
 # float32 lanes take this many additions before they are emptied into float64.
 ADDS_IN_A_BLOCK = 32
+BAND_ROWS = 16
 # In bytes.
 READ_AHEAD = 4 << 10
 # The next of a longer row would push this one out of the second-level cache.
 LONGEST_READ_AHEAD = 1 << 17
-IS_LARGE = f"span >= {NEAR_BYTES}"
+IS_LARGE = f"span >= {LARGE_BYTES}"
 
 
 class AlongRows(TileWriter):
@@ -35,13 +37,12 @@ class AlongRows(TileWriter):
     def before_pass(self, stage: Stage) -> None:
         """Computes and stores what a row has one of."""
         for expr in stage.row_values:
-            if expr.kind == "reduce":
-                total = converted(f"{self.name(expr)}_total", total_dtype(expr), expr.dtype)
-                self.line(f"{self.name(expr)} = {total}")
-            else:
-                self.compute(expr)
+            self.compute(expr)
         for store in stage.row_stores:
             self.store(store, 1)
+
+    def final_total(self, reduction: Expr) -> str:
+        return f"{self.name(reduction)}_total"
 
     def sweep(self, stage: Stage) -> None:
         with self.each_vector():
@@ -125,11 +126,14 @@ class AlongRows(TileWriter):
         if stride not in ((0,) if is_indexed else (-1, 1)):
             return
         if stride == 1 and has_one_pass:
-            self.prefetch(f"{self.corner(buffer, access)[0]} + {READ_AHEAD}", buffer, IS_LARGE)
+            self.read_on(buffer, access, READ_AHEAD, IS_LARGE)
             return
         self.read_next_row(buffer, access, is_whole_row(buffer))
         if stride == -1 and has_one_pass:
-            self.prefetch(f"{self.corner(buffer, access)[0]} - {READ_AHEAD}", buffer, f"not ({is_whole_row(buffer)})")
+            self.read_on(buffer, access, -READ_AHEAD, f"not ({is_whole_row(buffer)})")
+
+    def read_on(self, buffer: Buffer, access: Access, distance: int, condition: str) -> None:
+        self.prefetch(f"{self.corner(buffer, access)[0]} + {distance}", buffer, condition)
 
     def read_next_row(self, buffer: Buffer, access: Access, condition: str) -> None:
         """In the order of memory, whichever way it will be walked."""
@@ -179,7 +183,7 @@ class ShortRows(AlongRows):
 
     def read_ahead(self, buffer: Buffer, access: Access, is_indexed: bool) -> None:
         if access.strides[-1] in (1, -1) and not is_indexed:
-            self.prefetch(f"{self.corner(buffer, access)[0]} + {READ_AHEAD}", buffer, IS_LARGE)
+            self.read_on(buffer, access, READ_AHEAD, IS_LARGE)
 
     def streams(self, store: Store) -> str:
         return TileWriter.streams(self, store)
@@ -201,3 +205,15 @@ class OwnedRows(AlongRows):
         share, place = (f"first({self.use(expr, 1)})" for expr in (self.share, store.index))
         with self.block(f"if 0 <= {place} - at{owner} * {share} < {share}"):
             self.sweep(stage)
+
+
+class InBands(AlongRows):
+    """A tile is a band. A store that combines, with no index, folds the band's rows into one."""
+
+    def store(self, store: Store, lanes: int) -> None:
+        if not store.combine:
+            return super().store(store, lanes)
+        address, step = self.corner(store.buffer, store.access)
+        address += f" + frame[{FIRST_ROW}] // {BAND_ROWS} * columns * {step}"
+        value = self.use(store.value, lanes)
+        self.line(f"store({address}, {self.combined(store, address, step, value)} if row else {value}, count)")

@@ -13,16 +13,13 @@ from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 from anyshape_kernels.compiler.body import Stage, formula, is_costly, total_dtype, varying
-from anyshape_kernels.compiler.exprs import accesses
+from anyshape_kernels.compiler.exprs import accesses, half_behind
 from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Store
 from anyshape_kernels.compiler.writer import Writer, block_dtype, converted
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES, REGISTERS
 from anyshape_kernels.cpu.lanes.memory import CACHE_LINE
 from anyshape_kernels.cpu.step import COLUMNS, OPERAND_WORDS, OPERANDS, ROWS, STATUS
-from anyshape_kernels.dtypes import HALVES, ITEMSIZE, DType
-
-# An operand this large comes from the last cache at best, and one this large from memory.
-NEAR_BYTES, FAR_BYTES = 2 << 20, 32 << 20
+from anyshape_kernels.dtypes import ITEMSIZE, DType
 
 
 class Temporary(NamedTuple):
@@ -151,10 +148,11 @@ class TileWriter(Writer):
 
     def compute(self, expr: Expr) -> None:
         lanes = self.width(expr)
-        if signed := sign_change_of_a_half(expr):
-            text = formula(signed, [self.use(signed.args[0].args[0], lanes)])
-        elif expr.kind == "apply":
-            text = formula(expr, [self.use(arg, lanes) for arg in expr.args])
+        if expr.kind == "apply":
+            applied = sign_change_of_a_half(expr) or expr
+            text = formula(applied, [self.use(arg, lanes) for arg in applied.args])
+        elif expr.kind == "reduce":
+            text = converted(self.final_total(expr), total_dtype(expr), expr.dtype)
         elif expr.kind == "check":
             self.faults.append(expr.detail)
             value, ok = (self.use(arg, lanes) for arg in expr.args)
@@ -169,6 +167,9 @@ class TileWriter(Writer):
                 text = self.read(expr.dtype, *self.addresses(expr.detail, expr.access, next(iter(expr.args), None)))
         self.line(f"{self.name(expr)} = {text}")
 
+    def final_total(self, reduction: Expr) -> str:
+        raise NotImplementedError
+
     def scan(self, expr: Expr) -> str:
         raise NotImplementedError
 
@@ -182,15 +183,15 @@ class TileWriter(Writer):
         elif step != str(ITEMSIZE[store.buffer.dtype]):
             self.line(f'store_strided({address}, {step}, {value}, count, "{store.combine or ""}")')
         elif store.index:
-            if store.combine:
-                value = f"{store.combine}({self.read(store.buffer.dtype, address, step)}, {value})"
-            self.line(f"store({address}, {value}, count)")
+            self.line(f"store({address}, {self.combined(store, address, step, value)}, count)")
         else:
             self.line(f"stream({address}, {value}, count, {self.streams(store)})")
 
+    def combined(self, store: Store, address: str, step: str, value: str) -> str:
+        return f"{store.combine}({self.read(store.buffer.dtype, address, step)}, {value})" if store.combine else value
+
     def streams(self, store: Store) -> str:
-        """Only rows of whole cache lines. Others would share lines between streamed and ordinary stores."""
-        return f"(0 if down{self.number((store.buffer, store.access))} % {CACHE_LINE} else huge)"
+        return f"if_in_lines(down{self.number((store.buffer, store.access))}, huge)"
 
     def slot(self, temporary: Temporary) -> str:
         return f"{self.row_start(temporary, temporary.per == 'point')} + column * {ITEMSIZE[temporary.dtype]}"
@@ -239,11 +240,11 @@ class TileWriter(Writer):
 
 
 def sign_change_of_a_half(expr: Expr) -> Expr | None:
-    """The `neg` or `abs_` between a half's widening and its rounding, which need neither."""
-    if expr.detail == "cast" and expr.dtype in HALVES and (change := expr.args[0]).detail in ("neg", "abs_"):
-        (widened,) = change.args
-        if widened.detail == "cast" and widened.dtype == "float32" and widened.args[0].dtype == expr.dtype:
-            return change
+    """As a `neg` or `abs_` of the half itself, which needs neither widening nor rounding."""
+    if expr.detail == "cast" and (change := expr.args[0]).detail in ("neg", "abs_"):
+        half = half_behind(change.args[0])
+        if half and half.dtype == expr.dtype:
+            return Expr("apply", half.dtype, (half,), change.detail)
     return None
 
 

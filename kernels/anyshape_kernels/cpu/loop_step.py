@@ -1,13 +1,13 @@
-"""Measures a loop, and makes a step of its kernel: the operands, the scratch, the params and the cost."""
+"""Makes a step of a loop's kernel: its operands, its scratch, its params and its cost."""
 
 from __future__ import annotations
 
 from anyshape_kernels.compiler.body import is_costly
-from anyshape_kernels.compiler.exprs import accesses, roots, walk
 from anyshape_kernels.compiler.loops import Buffer, Loop
 from anyshape_kernels.compiler.strides import contiguous
 from anyshape_kernels.cpu.loop_chunks import CHUNK, InChunks
 from anyshape_kernels.cpu.loop_columns import DownColumns
+from anyshape_kernels.cpu.loop_measures import STREAMED_BYTES, span
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.step import OWN_SCRATCH, Operand, Step
 from anyshape_kernels.dims import Dim, ceil_div, product
@@ -15,8 +15,6 @@ from anyshape_kernels.dtypes import ITEMSIZE
 from anyshape_kernels.tensor import Shape
 
 TILE_POINTS = 1 << 13
-# A result this large would have left the caches before anything reads it.
-STREAMED_BYTES = 16 << 20
 
 
 def step(
@@ -73,20 +71,3 @@ def cost_of_a_point(loop: Loop, writer: TileWriter) -> int:
         else:
             moved += 12 if expr.kind == "scan" or is_costly(expr) else 1
     return max(moved, 1) * (4 if any(store.index for store in loop.stores) else 1)
-
-
-def widest_element(loop: Loop) -> int:
-    """The bytes in an element of what is read along the columns, or else of what is written."""
-    exprs = walk(roots(loop.stores))
-    moved = [expr.dtype for expr in exprs if expr.kind == "load" and expr.access and expr.access.strides[-1] != 0]
-    return max(ITEMSIZE[dtype] for dtype in moved or [store.buffer.dtype for store in loop.stores])
-
-
-def is_transposed(loop: Loop) -> bool:
-    """Whether an operand lies down the columns, across the lanes."""
-    return any(strides[-2] in (1, -1) and strides[-1] not in (0, 1, -1) for _, strides in accesses(loop))
-
-
-def span(loop: Loop) -> Dim:
-    """The bytes in an operand that has an element for each point."""
-    return product(loop.shape) * widest_element(loop)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from anyshape_kernels.compiler.body import is_costly, reordered, varying
-from anyshape_kernels.compiler.exprs import accesses, roots, walk
+from anyshape_kernels.compiler.exprs import accesses, has_kind, roots, walk
 from anyshape_kernels.compiler.loops import Loop
 from anyshape_kernels.cpu.copies import mirroring
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES
 from anyshape_kernels.cpu.loop_chunks import CHUNK, LongScans, ShortColumns, transposed_moves
 from anyshape_kernels.cpu.loop_columns import DownColumns
+from anyshape_kernels.cpu.loop_measures import is_transposed, widest_element
 from anyshape_kernels.cpu.loop_rows import ShortRows
 from anyshape_kernels.cpu.loop_source import usual_lanes
-from anyshape_kernels.cpu.loop_step import TILE_POINTS, is_transposed, step, widest_element
+from anyshape_kernels.cpu.loop_step import TILE_POINTS, step
 from anyshape_kernels.cpu.step import Step
 from anyshape_kernels.dims import all_of, minimum, product
 
@@ -24,7 +25,8 @@ ROW_BYTES_IN_BLOCKS = 192
 LONGEST_SHORT_ROW = 256
 # Fewer neighbouring rows than this would leave the lanes across them as empty as those along them.
 SHORTEST_RUN = 32
-# The fewest lanes. Rows this short gain by transposing even where the work is light, or a total moves lane by lane.
+FEWEST_LANES = 4
+# Rows this short gain by transposing even where the work is light, or a total moves lane by lane.
 THIN = 4
 # Moving this many points lane by lane costs less than a call of the kernel for each matrix.
 SMALL_MATRIX = 16
@@ -38,13 +40,13 @@ def step_for_a_short_axis(loop: Loop) -> Step | None:
         return step_in_chunks(loop)
     if has_many_small_matrices(loop):
         return step_in_chunks(with_lanes_across_matrices(loop))
-    is_thin = has_many_rows(loop, longest_transposed_row(loop))
+    may_turn = has_many_rows(loop, longest_transposed_row(loop))
     tile = TILE_POINTS // columns, columns
     longest_in_blocks = ROW_BYTES_IN_BLOCKS // max(4, widest_element(loop))
     is_in_blocks = loop.axis is None and not is_transposed(loop) and has_many_rows(loop, longest_in_blocks)
     if is_in_blocks and (mirrored := mirroring(loop, tile)):
         return mirrored
-    if is_thin and (turned := with_lanes_across_rows(loop)):
+    if may_turn and (turned := with_lanes_across_rows(loop)):
         return step_in_chunks(turned)
     if is_in_blocks:
         return step(loop, DownColumns(loop, len(outer), lanes_for_short_rows(loop)), tile)
@@ -66,17 +68,16 @@ def has_many_short_columns(loop: Loop) -> bool:
 
 
 def longest_transposed_row(loop: Loop) -> int:
-    exprs = walk(roots(loop.stores))
     moves_in_vectors = all(strides[-1] in (0, 1, -1) for _, strides in accesses(loop))
-    if loop.axis is None and moves_in_vectors and not any(map(is_costly, exprs)):
+    if loop.axis is None and moves_in_vectors and not any(map(is_costly, walk(roots(loop.stores)))):
         return THIN
-    reduces = loop.axis == len(loop.shape) - 1 and any(expr.kind == "reduce" for expr in exprs)
+    reduces = loop.axis == len(loop.shape) - 1 and has_kind(loop, "reduce")
     return min(SHORT, (SHORT_REDUCED_BYTES if reduces else SHORT_BYTES) // widest_element(loop))
 
 
 def lanes_for_short_rows(loop: Loop) -> int:
     lanes = min(usual_lanes(loop, len(loop.shape) - 1), REGISTER_BYTES // max(4, widest_element(loop)))
-    while lanes > THIN and loop.shape[-1] <= lanes // 2:
+    while lanes > FEWEST_LANES and loop.shape[-1] <= lanes // 2:
         lanes //= 2
     return lanes
 
@@ -84,7 +85,7 @@ def lanes_for_short_rows(loop: Loop) -> int:
 def with_lanes_across_rows(loop: Loop) -> Loop | None:
     """The loop with its rows and columns exchanged, if a form in chunks can run it and would be quicker."""
     last = len(loop.shape) - 1
-    if loop.axis == last - 1 and not any(expr.kind == "scan" for expr in walk(roots(loop.stores))):
+    if loop.axis == last - 1 and not has_kind(loop, "scan"):
         return None
     turned = reordered(loop, [*range(last - 1), last, last - 1])
     return None if loses_vectors(turned) and (loop.axis is None or loop.shape[-1] > THIN) else turned

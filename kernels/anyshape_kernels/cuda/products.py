@@ -2,8 +2,7 @@
 
 from collections import Counter
 
-from anyshape_kernels.compiler.exprs import Exprs
-from anyshape_kernels.compiler.fuse import reads
+from anyshape_kernels.compiler.exprs import Exprs, reads
 from anyshape_kernels.compiler.in_place import covers_store
 from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Routine, Store, View, Work
 from anyshape_kernels.compiler.strides import same

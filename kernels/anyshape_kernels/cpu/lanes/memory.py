@@ -123,6 +123,11 @@ def stream(address: Word, v: Vec, count: Word, wanted: Word) -> None:
         store(address, v, count)
 
 
+def if_in_lines(pitch: Word, wanted: Word) -> Vec:
+    """Whether to stream rows that are not aligned first. Ragged ones would share lines with ordinary stores."""
+    return select((pitch & CACHE_LINE - 1).eq(0), wanted, 0)
+
+
 def until_aligned(address: Word, itemsize: int, columns: Word) -> Vec:
     """Where a long row's first vector should end for the later ones to start on cache lines, or else `columns`."""
     ahead = (-address & CACHE_LINE - 1) // itemsize
@@ -201,12 +206,11 @@ def store_strided(address: Word, stride: Word, v: Vec, count: Word | None = None
     by_count(count, v.n, some_lanes, lambda: _write(address + stride * (v.n - 1), backwards))
 
 
-def gather(addresses: Vec, dtype: str, count: Word | None = None) -> Vec:
+def gather(addresses: Vec, dtype: str, count: Word) -> Vec:
     """By plain loads: the gather instructions take longer on AMD's CPUs, and on many of Intel's."""
     if dtype == "bool":
         return gather(addresses, "uint8", count).ne(0)
-    if count is not None:
-        addresses = keep(addresses, count, _spill(constant(0, dtype, 1)).broadcast(addresses.n))
+    addresses = keep(addresses, count, _spill(constant(0, dtype, 1)).broadcast(addresses.n))
     return _collect_all(_lane_of(addresses), dtype, addresses.n)
 
 

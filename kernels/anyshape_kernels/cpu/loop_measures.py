@@ -1,0 +1,30 @@
+"""What a loop of rows and columns moves, as far as the choice of its kernel depends on it."""
+
+from __future__ import annotations
+
+from anyshape_kernels.compiler.exprs import accesses, roots, walk
+from anyshape_kernels.compiler.loops import Loop
+from anyshape_kernels.dims import Dim, product
+from anyshape_kernels.dtypes import ITEMSIZE
+
+# An operand this large comes from the last cache at best, and one this large from memory.
+LARGE_BYTES, FAR_BYTES = 2 << 20, 32 << 20
+# A result this large would have left the caches before anything reads it.
+STREAMED_BYTES = 16 << 20
+
+
+def widest_element(loop: Loop) -> int:
+    """The bytes in an element of what is read along the columns, or else of what is written."""
+    exprs = walk(roots(loop.stores))
+    moved = [expr.dtype for expr in exprs if expr.kind == "load" and expr.access and expr.access.strides[-1] != 0]
+    return max(ITEMSIZE[dtype] for dtype in moved or [store.buffer.dtype for store in loop.stores])
+
+
+def is_transposed(loop: Loop) -> bool:
+    """Whether an operand lies down the columns, across the lanes."""
+    return any(strides[-2] in (1, -1) and strides[-1] not in (0, 1, -1) for _, strides in accesses(loop))
+
+
+def span(loop: Loop) -> Dim:
+    """The bytes in an operand that has an element for each point."""
+    return product(loop.shape) * widest_element(loop)
