@@ -15,7 +15,7 @@ from anyshape_kernels.tensor import Spec
 from benchmarks import limits, peers
 from benchmarks.bench import Bench
 from benchmarks.inputs import aligned, cotangents_for
-from tests.ops.case import Case, map_items, widen
+from tests.ops.case import Case, is_float, map_items, widen
 from tests.ops.judge import mismatches, spread_slack
 
 OURS = "anyshape"
@@ -25,20 +25,23 @@ RANDOM = ("uniform", "normal")
 # With an input of more elements than this, NumPy takes seconds to give the reference and to compare with it.
 MOST_CHECKED = 4_000_000
 SAMPLE = 1 << 16
+# Among millions of elements, a few lie so near a kink that float32 and float64 see different slopes.
+AT_KINKS = 1e-4
 OUTCLASSED = 5
 # Below this ratio, noise could put a contest on either side of level or of a target near it.
 CLOSE = 1.05
 NO_KERNEL = re.compile("not implemented for|not registered|not been registered")
 METHOD = f"""\
 We are timed in process, as `engine.execute(program, inputs)`, with the program and tensors made beforehand as the
-peers' tensors are. Contenders take turns in short batches on the same number of threads, each once the threads of the
-last have gone idle, and the best batch counts. The peers' allocator keeps its pages, so page faults win us nothing.
-Paddle is timed only once where it takes over 50 ms and {OUTCLASSED} times as long as PyTorch. A contest whose ratio is
-below {CLOSE} gets five more rounds, for all contenders.
+peers' tensors are. Contenders take turns in short batches on the same number of threads, each once the threads of
+the last have gone idle, and the best batch counts. The peers' allocator keeps its pages and gets huge ones, as ours
+does. Paddle is timed only once where it takes over 50 ms and {OUTCLASSED} times as long as PyTorch. A contest whose
+ratio is below {CLOSE} gets five more rounds, for all contenders.
 
 Results are checked first, against float64 NumPy. Gradients, and ops on an input of over four million elements, are
-checked against PyTorch in float64, and a result of that size in {SAMPLE:,} evenly spread places. A dash is a peer that
-has no kernel for the op, or gave a wrong result."""
+checked against PyTorch in float64, and a result of that size in {SAMPLE:,} evenly spread places. A gradient may
+differ in {AT_KINKS:.2%} of its elements, which lie at a kink. A dash is a peer that has no kernel for the op, or
+gave a wrong result."""
 
 
 @dataclass(frozen=True)
@@ -64,8 +67,7 @@ def contest(
     ours = case.gradient(cotangents) if cotangents else case
     wanted = reference(bench, case, cotangents)
     outputs = list(ours.run(bench.engine).values())
-    # Among millions of elements, a few lie so near a kink that float32 and float64 see different slopes.
-    if not agree(outputs, wanted, looseness=1, wrong_share=1e-4 if gradient else 0):
+    if not agree(outputs, wanted, looseness=1, wrong_share=AT_KINKS if gradient else 0):
         raise AssertionError(f"{ours.op} is wrong on {describe(case)}")
 
     calls: dict[str, Callable[[], object]] = {OURS: functools.partial(bench.engine.execute, ours.program, ours.tensors)}
@@ -124,10 +126,14 @@ def paddle_is_outclassed(seconds: Mapping[str, float], longer_than: float) -> bo
     return seconds.get("Paddle", 0) > max(longer_than, OUTCLASSED * seconds.get("PyTorch", math.inf))
 
 
-def agree(results: list[np.ndarray], wanted: list[np.ndarray], looseness: float, wrong_share: float) -> bool:
+def agree(
+    results: list[np.ndarray], wanted: list[np.ndarray], looseness: float, wrong_share: float, scaled: bool = True
+) -> bool:
     def wrong(got: np.ndarray, want: np.ndarray) -> np.ndarray:
         if got.size > MOST_CHECKED:
             got, want = sample(got), sample(want)
+        if scaled and is_float(got):
+            got, want = near_one(got, want)
         return mismatches(got, want, looseness * spread_slack(want))
 
     return [x.shape for x in results] == [x.shape for x in wanted] and all(
@@ -135,12 +141,19 @@ def agree(results: list[np.ndarray], wanted: list[np.ndarray], looseness: float,
     )
 
 
+def near_one(got: np.ndarray, want: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both times a power of two, since the tolerance has a floor under which zeros would pass for small results."""
+    largest = float(abs(widen(want)[np.isfinite(want)]).max(initial=0))
+    factor = 2.0 ** min(max(-math.frexp(largest)[1], 0), 20)
+    return np.asarray(widen(got) * factor, got.dtype), np.asarray(widen(want) * factor)
+
+
 def roughly_agree(results: list[np.ndarray], wanted: list[np.ndarray]) -> bool:
     """For peers, which round more, above all in halves, and may break ties otherwise."""
     if [x.shape for x in results] != [x.shape for x in wanted]:
         return False
     looseness, wrong_share = (5000, 0.02) if any(x.itemsize == 2 for x in results) else (100, 1e-3)
-    return agree(list(map(sample, results)), list(map(sample, wanted)), looseness, wrong_share)
+    return agree(list(map(sample, results)), list(map(sample, wanted)), looseness, wrong_share, scaled=False)
 
 
 def sample(array: np.ndarray) -> np.ndarray:

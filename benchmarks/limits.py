@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 from numba import njit
 
-from anyshape_kernels.compiler.fuse import reads, writes
+from anyshape_kernels.compiler import arena
+from anyshape_kernels.compiler.exprs import reads, writes
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES, add, first, fma, fold, load, splat, store
 from anyshape_kernels.dtypes import ITEMSIZE
 from anyshape_kernels.program import Program
@@ -100,7 +101,7 @@ def bytes_to_move(bench: Bench, program: Program, specs: Mapping[str, Spec]) -> 
     works = [work for section in plan.sections for work in section.works]
     inputs = set().union(*map(reads, works)) - set().union(*map(writes, works))
     fresh = {out.base: nbytes(Spec(out.dtype, out.shape)) for out in plan.outputs if out.base >= len(plan.feeds)}
-    return sum(nbytes(Spec(buffer.dtype, (buffer.size,))) for buffer in inputs), sum(fresh.values())
+    return sum(map(arena.nbytes, inputs)), sum(fresh.values())
 
 
 def nbytes(spec: Spec) -> int:

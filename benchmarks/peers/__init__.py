@@ -4,6 +4,7 @@ import ctypes
 import functools
 import gc
 import logging
+import mmap
 import os
 from collections.abc import Callable
 from types import ModuleType
@@ -13,15 +14,25 @@ import numpy as np
 
 from tests.ops.case import Case, flatten, is_float, map_items
 
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+M_TRIM_THRESHOLD, M_MMAP_MAX, NEVER = -1, -4, -1
 
 
+@functools.cache
 def keep_pages() -> None:
-    """Left alone, malloc unmaps each large result and faults the next one in, and we would win on that alone."""
+    """Left alone, malloc unmaps each large result and faults the next one in, and we would win on that alone.
+
+    Our pool also asks for huge pages, so the heap is grown by half of the memory, untouched, and asks for them too.
+    """
     libc = ctypes.CDLL(None)
-    if hasattr(libc, "mallopt"):
-        libc.mallopt(M_MMAP_MAX, 0)
-        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+    if not hasattr(libc, "mallopt"):
+        return
+    libc.mallopt(M_MMAP_MAX, 0)
+    libc.mallopt(M_TRIM_THRESHOLD, NEVER)
+    libc.malloc.restype = ctypes.c_void_p
+    nbytes = ctypes.c_size_t(os.sysconf("SC_PHYS_PAGES") // 2 * mmap.PAGESIZE)
+    if heap := libc.malloc(nbytes):
+        libc.madvise(ctypes.c_void_p(heap - heap % mmap.PAGESIZE), nbytes, mmap.MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(heap))
 
 
 @functools.cache
@@ -46,6 +57,19 @@ def as_list(results: Any) -> list[Any]:
     return list(results) if isinstance(results, list | tuple) else [results]
 
 
+class Positional(NamedTuple):
+    """A peer's function, and its arguments from ours. They are put in order once, outside the timed call."""
+
+    function: Callable[..., Any]
+    arguments: Callable[..., tuple[Any, ...]]
+
+
+def prepared(op: Callable[..., Any] | Positional, **named: Any) -> Callable[[], Any]:
+    if isinstance(op, Positional):
+        return functools.partial(op.function, *op.arguments(**named))
+    return functools.partial(op, **named)
+
+
 class Bound(NamedTuple):
     call: Callable[[], Any]
     results: list[np.ndarray]
@@ -62,7 +86,7 @@ def bind(peer: ModuleType, case: Case, cotangents: dict[str, np.ndarray] | None)
         return peer.tensor(x, traced=bool(cotangents) and is_float(x)) if isinstance(x, np.ndarray) else x
 
     inputs = map_items(convert, case.inputs)
-    call = forward = functools.partial(peer.OPS[case.op], **inputs, **case.attrs)
+    call = forward = prepared(peer.OPS[case.op], **inputs, **case.attrs)
     if cotangents:
         leaves = [flatten(inputs)[name] for name, x in case.arrays.items() if is_float(x)]
         seeds = [peer.tensor(x, traced=False) for x in cotangents.values()]

@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from ml_dtypes import bfloat16
 
+from benchmarks.peers import Positional
+
 set_threads = torch.set_num_threads
 gradients = torch.autograd.grad
 
@@ -24,20 +26,20 @@ def array(result: torch.Tensor) -> np.ndarray:
     return result.view(torch.int16).numpy().view(bfloat16) if result.dtype == torch.bfloat16 else result.numpy()
 
 
-def unary(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x: function(x)
+def unary(function: Callable[..., Any]) -> Positional:
+    return Positional(function, lambda x: (x,))
 
 
-def binary(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, y: function(x, y)
+def binary(function: Callable[..., Any]) -> Positional:
+    return Positional(function, lambda x, y: (x, y))
 
 
-def along(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, axis=-1: function(x, axis)
+def along(function: Callable[..., Any]) -> Positional:
+    return Positional(function, lambda x, axis=-1: (x, axis))
 
 
-def reduction(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, axis=None, keepdim=False: function(x, axis, keepdim)
+def reduction(function: Callable[..., Any]) -> Positional:
+    return Positional(function, lambda x, axis=None, keepdim=False: (x, axis, keepdim))
 
 
 def attention(query: Any, key: Any, value: Any, is_causal: bool) -> torch.Tensor:
@@ -52,7 +54,7 @@ BINARY = """add subtract multiply divide floor_divide remainder pow maximum mini
 ALONG = "cumsum softmax log_softmax squeeze unsqueeze flip concat var"
 REDUCTIONS = "sum mean prod all any argmax argmin logsumexp"
 
-OPS: dict[str, Callable[..., Any]] = {
+OPS: dict[str, Callable[..., Any] | Positional] = {
     **{name: unary(getattr(torch, name)) for name in UNARY.split()},
     **{name: unary(getattr(F, name)) for name in ("silu", "gelu", "softplus", "leaky_relu")},
     **{name: binary(getattr(torch, name)) for name in BINARY.split()},
@@ -66,7 +68,7 @@ OPS: dict[str, Callable[..., Any]] = {
     # Ours shares its input's memory, so a copy would be an unfair rival.
     "assign": lambda x: x.view_as(x),
     "reshard": lambda x, dist: x.view_as(x),
-    "stop_gradient": lambda x: x.detach(),
+    "stop_gradient": unary(torch.Tensor.detach),
     "swiglu": lambda x, y: F.silu(x) * y,
     # Written out, since autograd would also run the forward product, which the gradient does not need.
     "swiglu_grad": lambda x, y, out_grad: (torch.ops.aten.silu_backward(out_grad * y, x), out_grad * F.silu(x)),
@@ -96,7 +98,7 @@ OPS: dict[str, Callable[..., Any]] = {
     "index_add": lambda x, index, value, axis: x.index_add(axis, index, value),
     "embedding": lambda x, weight: F.embedding(x, weight),
     "one_hot": lambda x, num_classes: torch.zeros(len(x), num_classes).scatter_(1, x[:, None].long(), 1.0),
-    "topk": lambda x, k: x.topk(k),
+    "topk": Positional(torch.topk, lambda x, k: (x, k)),
     # Ties decide where a gradient goes.
     "sort": lambda x: x.sort(stable=x.requires_grad).values,
     "linear": lambda x, weight, bias: torch.addmm(bias, x, weight),

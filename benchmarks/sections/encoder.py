@@ -24,7 +24,7 @@ METHOD = f"""\
 BERT-base ({LAYERS} layers, {WIDTH} wide, {HEADS} heads) with random float32 weights, as one graph from tokens to
 the last hidden states. All sentences of a batch but the first are padded and masked. The peer is `BertModel` of
 `transformers`, eager and in inference mode, and our results are checked against it. The client sends tokens over HTTP
-to a server that keeps the weights, and receives the states. Calls are timed as the founding ops are."""
+to a server that keeps the weights, and receives the states. The contenders take turns, and the best batch counts."""
 
 
 def encode(weights: Mapping[str, Handle], tokens: Handle, segments: Handle, mask: Handle) -> Handle:

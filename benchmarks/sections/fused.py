@@ -15,7 +15,7 @@ from tests.compiler.graphs import graph, node, tensors
 TITLE = "Fused graphs"
 ORDER = 35
 METHOD = """\
-Graphs of plain ops in float32, timed as the founding ops are, beside the same formulas in eager PyTorch and in three
+Graphs of plain ops in float32, taking turns in process with the same formulas in eager PyTorch and in three
 compilers, each given static shapes: `torch.compile`, `jax.jit`, and ONNX Runtime on PyTorch's export. Attention is each
 library's own op. Every result is checked against PyTorch in float64."""
 EAGER = "PyTorch eager"
@@ -106,6 +106,8 @@ class Entry(NamedTuple):
     # Each input's axes, as letters that `sizes` gives in alphabetical order.
     inputs: dict[str, str]
     sizes: list[tuple[int, ...]]
+    # Inputs lie between 0 and this.
+    largest: float = 1 / 8
 
 
 MATRICES = [(256, 1024), (4096, 4096)]
@@ -115,7 +117,9 @@ ENTRIES = [
     Entry("Layer norm by hand", LAYER_NORM, layer_norm, {"x": "ab", "w": "b", "b": "b"}, MATRICES),
     Entry("Swiglu block", BLOCK, block, WEIGHTS, [(32, 128, 384), (512, 768, 2048)]),
     Entry("Its gradient", BLOCK_GRADIENT, block_gradient, WEIGHTS, [(32, 128, 384), (512, 768, 2048)]),
-    Entry("Causal attention", ATTENTION, attention, dict.fromkeys("qkv", "abcd"), [(2, 64, 4, 64), (2, 1024, 8, 64)]),
+    Entry(
+        "Causal attention", ATTENTION, attention, dict.fromkeys("qkv", "abcd"), [(2, 64, 4, 64), (2, 1024, 8, 64)], 2
+    ),
     Entry("Adam step", ADAM, adam, dict.fromkeys("wgmv", "ab"), MATRICES),
 ]
 
@@ -129,7 +133,7 @@ def measure_entry(bench: Bench, entry: Entry, about: tuple[int, ...]) -> tuple[s
     rng = bench.rng(f"{entry.name} {about}")
     sizes = dict(zip("abcd", near(rng, *about)))
     arrays = {
-        name: aligned(bench, rng.random([sizes[axis] for axis in axes], np.float32) / 8)
+        name: aligned(bench, rng.random([sizes[axis] for axis in axes], np.float32) * entry.largest)
         for name, axes in entry.inputs.items()
     }
     given = [torch.from_numpy(array) for array in arrays.values()]

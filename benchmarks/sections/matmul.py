@@ -16,7 +16,7 @@ from tests.ops.table.rows import T
 TITLE = "Large matrix products"
 ORDER = 27
 METHOD = """\
-Figures are GFLOP/s, for sizes M x K x N, timed as the founding ops are and with all of a shape's dtypes taking turns.
+Figures are GFLOP/s, for sizes M x K x N, with the contenders in all of a shape's dtypes taking turns.
 {checked} rows of each result are checked against float64. OpenBLAS is NumPy's ({openblas}), left to
 choose its own kernels. PyTorch uses MKL, and oneDNN for bfloat16. The ratio is to the faster of them, and for the
 halves to our own float32."""
@@ -74,7 +74,7 @@ def checked_calls(bench: Bench, product: Product, dtype: str) -> dict[str, Calla
     tensors = as_multiplied(pytorch.tensor(x, traced=False), pytorch.tensor(y, traced=False))
     rivals = {
         "OpenBLAS": (functools.partial(np.matmul, left, right), np.asarray),
-        "PyTorch": (functools.partial(pytorch.OPS["matmul"], *tensors), pytorch.array),
+        "PyTorch": (functools.partial(pytorch.OPS["matmul"].function, *tensors), pytorch.array),
     }
     calls = {OURS: functools.partial(bench.engine.execute, case.program, case.tensors)}
     for name in RIVALS[dtype]:

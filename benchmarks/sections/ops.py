@@ -43,11 +43,13 @@ dash means that neither has the op in that dtype, or gets it right.
 
 Our gradients recompute what they need of the forward pass from the inputs, so the peers are timed on forward plus
 backward, through their autograd. We return row-major data, so a peer's strided view (of a transpose, expand or slice)
-is made contiguous. Ops that only relabel memory, such as `reshape`, measure the cost of a call alone.
+is made contiguous. Ops that only relabel memory, such as `reshape`, measure the cost of a call alone, as do those
+that hand an input on, such as `add_grad` or an integer `floor`. Their ratios reach hundreds or more, and lift the mean.
 
 The share of the bandwidth is the bytes that an op must read and write in a second, over those of a plain loop that
-takes turns with it. It is given at the DRAM size for all but products, sorts, indexing and random numbers, so it
-includes some ops that are bound by their arithmetic."""
+takes turns with it. That loop writes through the caches, so an op that streams its result past them can reach about
+130%. The share is given at the DRAM size for all but products, sorts, indexing and random numbers, so it includes some
+ops that are bound by their arithmetic."""
 
 
 class Result(NamedTuple):
@@ -103,6 +105,7 @@ def targets(results: list[Result]) -> str:
     rows = [
         [f"Geometric mean of {len(ratios):,} contests", f"{mean:.2f}", verdict(f"{MEAN_TARGET}x", mean >= MEAN_TARGET)],
         ["The same without the gradients", f"{statistics.geometric_mean(forward):.2f}", ""],
+        ["Medians of both", f"{statistics.median(ratios):.2f} and {statistics.median(forward):.2f}", ""],
         [f"Contests below {FLOOR}x", losses, verdict("none", not losses)],
         [
             f"Contests below {BANDWIDTH_TARGET:.0%} of the bandwidth",

@@ -25,11 +25,12 @@ TITLE = "The service"
 ORDER = 30
 METHOD = """\
 `anyshape serve` runs in a process of its own, on the cores that the client also uses. The client is a raw socket on
-loopback that sends a prepared request and reads the whole reply, so these times leave out encoding and decoding on the
-caller's side; the Python client's rows are NumPy in to NumPy out.
-Round trips are float32 `swiglu` of one tensor, whose result is half its size. The echo is a bare FastAPI
-route that returns the same body, under the same uvicorn settings. Unseen kernels are those of ops and gradients drawn
-from the test table, on an empty cache; the cost of one is the time of a first request over its count of new kernels."""
+loopback that repeats a prepared request and reads the whole reply, so these times leave out encoding and decoding on
+the caller's side; the Python client's rows are NumPy in to NumPy out. A repeated request is computed anew each time,
+but finds its plan ready. Round trips are float32 `swiglu` of one tensor, whose result is half its size. The echo is
+a bare FastAPI route that returns the same body, under the same uvicorn settings. Unseen kernels are those of ops and
+gradients drawn from the test table, on an empty cache; the cost of one is the time of a first request over its count
+of new kernels."""
 SMALL, LARGE = (8, 128), (4096, 4096)
 ROUND_TRIPS = [("binary", (256, 1024)), ("binary", LARGE), ("JSON", SMALL), ("JSON", (1000, 1000))]
 NEW_OPS, CONNECTIONS = 30, 16

@@ -29,11 +29,11 @@ LARGE = {1 << 20: 1024, 32 << 20: 4096}
 MILLION = (1000, 1000)
 TOO_SLOW_SECONDS = 2
 METHOD = f"""\
-Each server has processes of its own, on loopback and on the cores that the client also uses. Results are checked first,
-then the servers take turns, and the best batch counts. The peers compute with NumPy. They batch nothing, log no
-requests and keep their allocator's pages, and MLServer has neither its worker pool nor gzip; we run as shipped, with
-our request log. The first run installs the peers under `~/.cache/anyshape-peers`, and needs Linux and Python 3.11.
-They are {environments.versions()}."""
+Each server has processes of its own, on loopback and on the cores that the client also uses. Results are checked
+first, then the servers take turns at one repeated request, and the best batch counts. The peers compute with NumPy.
+They batch nothing, log no requests and keep their allocator's pages, and MLServer has neither its worker pool nor
+gzip; we run as shipped, with our request log. The first run installs the peers under `~/.cache/anyshape-peers`, and
+needs Linux and Python 3.11. They are {environments.versions()}."""
 BINARY_METHOD = f"""\
 Float32 `swiglu` of one tensor, NumPy in to NumPy out on a connection that is kept: with our Python client, and with
 tritonclient's binary HTTP for both peers. Triton runs the model through PyTriton. The ratio is to the faster peer. If

@@ -15,7 +15,11 @@ from benchmarks.peers.servers.environments import environment
 from tests.serving import Server, wait_for
 
 # What `keep_pages` sets, in the form that reaches a server's own child processes too.
-KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+KEEP_PAGES = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
 
 
 def free_port() -> int:
