@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 
+from anyshape_kernels.compiler.fuse import MOST_STORES
 from anyshape_kernels.errors import InvalidData
 from anyshape_kernels.program import Program
 from tests.compiler.graphs import graph, kernels, node, normal, run, tensors
@@ -57,6 +58,15 @@ def test_a_total_joins_its_first_reader_unless_another_waits_for_it(engine, awai
     out, peak = run(engine, program, x=x, y=y), x.max(-1, keepdims=True)
     np.testing.assert_allclose(out["out"], x - peak + y * y.sum(-1, keepdims=True), atol=1e-4)
     np.testing.assert_allclose(out["early"], (peak if awaited else y).T @ y, atol=1e-4)
+
+
+def test_loops_with_many_results_stay_apart(engine):
+    nodes = [node(f"{name}_total", "sum", {"axis": 1, "keepdim": True}, x=name) for name in "xy"]
+    many = [node(f"{name}{k}", "add", x=f"{name}_total", y=float(k)) for name in "xy" for k in range(MOST_STORES - 4)]
+    last = [node(f"{name}_part", "multiply", x=name, y=f"{name}_total") for name in "xy"]
+    last.append(node("out", "add", x="x_part", y="y_part"))
+    program = graph(*nodes, *many, *last, outputs=(*(each.name for each in many), "out"))
+    assert len(kernels(engine, program, x=normal(5, 67), y=normal(5, 67))) == 2
 
 
 def test_dead_and_repeated_nodes_are_dropped(engine):

@@ -74,9 +74,9 @@ class Fusion:
 
 
 def join(first: Work, second: Work, times_written: dict[Buffer, int], exprs: Exprs) -> Loop | None:
-    if not isinstance(first, Loop) or not isinstance(second, Loop) or len(first.stores) >= MOST_STORES:
+    if not isinstance(first, Loop) or not isinstance(second, Loop):
         return None
-    if any(store.index for store in first.stores + second.stores):
+    if len(first.stores + second.stores) > MOST_STORES or any(store.index for store in first.stores + second.stores):
         return None
     # Two writers of a buffer are known not to overlap only when they are parts of one shape, as in a concat.
     if not writes(first).isdisjoint(writes(second)) and not same(product(first.shape), product(second.shape)):
