@@ -107,6 +107,14 @@ def test_a_result_with_one_element_for_each_total_shares_the_kernel(engine, op, 
     np.testing.assert_array_equal(out["negated"], -weight)
 
 
+def test_a_scan_of_short_rows_beside_an_operand_that_lies_along_it(engine):
+    rng = np.random.default_rng(9)
+    x = small(rng, many(rng), 3)
+    weight = x[:, :1].copy()
+    program = graph(node("weighted", "multiply", x="x", y="weight"), node("out", "cumsum", {"axis": 0}, x="weighted"))
+    np.testing.assert_array_equal(run(engine, program, x=x, weight=weight)["out"], (x * weight).cumsum(0))
+
+
 def test_outer_axes(engine):
     rng = np.random.default_rng(4)
     x, shift = small(rng, 131, 45, 3), small(rng, 131, 1, 3)

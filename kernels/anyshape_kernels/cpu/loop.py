@@ -12,7 +12,7 @@ from anyshape_kernels.cpu.loop_measures import FAR_BYTES, is_transposed, span, w
 from anyshape_kernels.cpu.loop_rows import BAND_ROWS, AlongRows, InBands, OwnedRows
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.loop_step import TILE_POINTS, step
-from anyshape_kernels.cpu.short_axes import FEWEST_LANES, has_many_rows, step_for_a_short_axis
+from anyshape_kernels.cpu.short_axes import has_many_rows, lanes_for_short_rows, register_lanes, step_for_a_short_axis
 from anyshape_kernels.cpu.step import Step
 from anyshape_kernels.dims import Dim, all_of, ceil_div, maximum, minimum, product
 
@@ -49,7 +49,8 @@ def schedule(loop: Loop) -> list[Step]:
     if scatters_whole_rows(loop) and not has_many_rows(loop, LONGEST_UNOWNED_ROW):
         return [step_by_owners(loop)]
     if loop.axis == len(outer):
-        writer: TileWriter = DownColumns(loop, loop.axis, FEWEST_LANES if has_many_rows(loop, FEWEST_LANES) else None)
+        is_narrow = has_many_rows(loop, register_lanes(loop))
+        writer: TileWriter = DownColumns(loop, loop.axis, lanes_for_short_rows(loop) if is_narrow else None)
         revisited = len(writer.passes) > 1 and bool(rows <= TALLEST_REVISITED_STRIP)
         width = strip_width(loop, writer, revisited)
         tile, tiles, points_across = (rows, width), product(outer) * ceil_div(columns, width), width

@@ -14,9 +14,9 @@ from anyshape_kernels.dtypes import ITEMSIZE
 # float32 lanes take this many additions before they are emptied into float64.
 ADDS_IN_A_BLOCK = 32
 BAND_ROWS = 16
-# In bytes.
-READ_AHEAD = 4 << 10
-# The next of a longer row would push this one out of the second-level cache.
+# Along a row of more elements than this, so many bytes are asked for ahead.
+LONG_RUN, READ_AHEAD = 1 << 13, 4 << 10
+# In bytes. The next of a longer row would push this one out of the second-level cache.
 LONGEST_READ_AHEAD = 1 << 17
 IS_LARGE = f"span >= {LARGE_BYTES}"
 
@@ -126,13 +126,16 @@ class AlongRows(TileWriter):
         if stride not in ((0,) if is_indexed else (-1, 1)):
             return
         if stride == 1 and has_one_pass:
-            self.read_on(buffer, access, READ_AHEAD, IS_LARGE)
+            self.read_on(buffer, access, IS_LARGE)
             return
         self.read_next_row(buffer, access, is_whole_row(buffer))
         if stride == -1 and has_one_pass:
-            self.read_on(buffer, access, -READ_AHEAD, f"not ({is_whole_row(buffer)})")
+            self.read_on(buffer, access, f"not ({is_whole_row(buffer)})")
 
-    def read_on(self, buffer: Buffer, access: Access, distance: int, condition: str) -> None:
+    def read_on(self, buffer: Buffer, access: Access, condition: str) -> None:
+        """Further along a long row. What lies past the end of a shorter one may be no part of the operand."""
+        along, down = access.strides[-1] * READ_AHEAD, f"down{self.number((buffer, access))}"
+        distance = f"({along} if width > {LONG_RUN} else rows_ahead * {down})"
         self.prefetch(f"{self.corner(buffer, access)[0]} + {distance}", buffer, condition)
 
     def read_next_row(self, buffer: Buffer, access: Access, condition: str) -> None:
@@ -183,7 +186,7 @@ class ShortRows(AlongRows):
 
     def read_ahead(self, buffer: Buffer, access: Access, is_indexed: bool) -> None:
         if access.strides[-1] in (1, -1) and not is_indexed:
-            self.read_on(buffer, access, READ_AHEAD, IS_LARGE)
+            self.read_on(buffer, access, IS_LARGE)
 
     def streams(self, store: Store) -> str:
         return TileWriter.streams(self, store)

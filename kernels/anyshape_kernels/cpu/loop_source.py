@@ -21,6 +21,9 @@ from anyshape_kernels.cpu.lanes.memory import CACHE_LINE
 from anyshape_kernels.cpu.step import COLUMNS, OPERAND_WORDS, OPERANDS, ROWS, STATUS
 from anyshape_kernels.dtypes import ITEMSIZE, DType
 
+# How far ahead short rows are prefetched.
+POINTS_AHEAD = 1 << 10
+
 
 class Temporary(NamedTuple):
     """Memory that a kernel needs: a value for each point, for each column, or for each part of each total."""
@@ -86,6 +89,7 @@ class TileWriter(Writer):
         arguments |= {"phase": f"frame[{word}]", "parts": f"frame[{word + 1}]"}
         arguments["part"] = f"frame[{self.part_start}] // frame[{word + 2}]"
         arguments |= {"width": f"frame[{word + 3}]", "huge": f"frame[{word + 4}]", "span": f"frame[{word + 5}]"}
+        arguments["rows_ahead"] = f"{POINTS_AHEAD} // frame[{word + 3}] + 1"
         arguments |= {f"helper{number}": f"frame[{word + 6 + number}]" for number in range(len(self.helpers))}
         used = set(re.findall(r"\w+", body))
         head = "".join(f"    {name} = {value}\n" for name, value in arguments.items() if name in used)

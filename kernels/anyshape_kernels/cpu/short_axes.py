@@ -75,8 +75,12 @@ def longest_transposed_row(loop: Loop) -> int:
     return min(SHORT, (SHORT_REDUCED_BYTES if reduces else SHORT_BYTES) // widest_element(loop))
 
 
+def register_lanes(loop: Loop) -> int:
+    return REGISTER_BYTES // max(4, widest_element(loop))
+
+
 def lanes_for_short_rows(loop: Loop) -> int:
-    lanes = min(usual_lanes(loop, len(loop.shape) - 1), REGISTER_BYTES // max(4, widest_element(loop)))
+    lanes = min(usual_lanes(loop, len(loop.shape) - 1), register_lanes(loop))
     while lanes > FEWEST_LANES and loop.shape[-1] <= lanes // 2:
         lanes //= 2
     return lanes
