@@ -45,6 +45,17 @@ def test_sums_both_ways(engine, order, dtype):
         np.testing.assert_array_equal(out[f"s{axis}"], x.sum(axis))
 
 
+def test_columns_are_summed_where_the_rows_feed_only_them(engine):
+    x = small(np.random.default_rng(2), ROWS, COLUMNS)
+    program = graph(
+        node("peak", "max", {"axis": 1, "keepdim": True}, x="x"),
+        node("below", "subtract", x="x", y="peak"),
+        node("out", "sum", {"axis": 0}, x="below"),
+    )
+    assert is_in_bands(engine, program, x=x)
+    np.testing.assert_array_equal(run(engine, program, x=x)["out"], (x - x.max(1, keepdims=True)).sum(0))
+
+
 def test_rows_that_need_the_sums_wait_for_them(engine):
     x = small(np.random.default_rng(1), ROWS, COLUMNS)
     program = graph(

@@ -1,4 +1,4 @@
-"""Copies that are made by shuffles."""
+"""Plain copies, which are made by shuffles or by the C library."""
 
 import numpy as np
 import pytest
@@ -37,3 +37,10 @@ def test_a_broadcast_column_is_no_transpose(engine):
     for op, attrs, shape in [("transpose", {"perm": [1, 0]}, (50, 60)), ("expand", {"shape": [50, 60]}, (50, 1))]:
         (kernel,) = kernels(engine, graph(node("out", op, attrs, x="x")), x=normal(*shape))
         assert ("transpose_tile" in kernel["source"]) == (op == "transpose")
+
+
+@pytest.mark.parametrize("columns", [127, 128, 20_001])
+def test_rows_on_either_side_of_the_library_s_copy(engine, columns):
+    x, index = normal(7, columns), np.array([6, 0, 6, 3])
+    np.testing.assert_array_equal(result(engine, "flip", {"axis": 0}, x=x), x[::-1])
+    np.testing.assert_array_equal(result(engine, "index_select", {"axis": 0}, x=x, index=index), x[index])

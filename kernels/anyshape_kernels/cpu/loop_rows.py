@@ -18,6 +18,7 @@ BAND_ROWS = 16
 LONG_RUN, READ_AHEAD = 1 << 13, 4 << 10
 # In bytes. The next of a longer row would push this one out of the second-level cache.
 LONGEST_READ_AHEAD = 1 << 17
+SHORTEST_LIBRARY_COPY = 512
 IS_LARGE = f"span >= {LARGE_BYTES}"
 
 
@@ -56,6 +57,12 @@ class AlongRows(TileWriter):
             return
         start = self.row_start((lead.buffer, lead.access), True)
         self.line("column = 0")
+        if source := self.copied_row(stage):
+            itemsize = ITEMSIZE[lead.buffer.dtype]
+            # The C library's copy does not read the lines that it is about to fill.
+            with self.block(f"if columns >= {SHORTEST_LIBRARY_COPY // itemsize} and not huge"):
+                self.line(f"copy({self.corner(lead.buffer, lead.access)[0]}, {source}, columns * {itemsize})")
+                self.line("column = columns")
         self.line(f"end = until_aligned({start}, {ITEMSIZE[lead.buffer.dtype]}, columns)")
         with self.block("while column < columns"):
             self.line("count = end - column")
@@ -63,6 +70,15 @@ class AlongRows(TileWriter):
             # The loads' own test, so that this joins their branch and the next vector need not wait for it.
             self.line(f"column = end if count < {self.lanes} else column + {self.lanes}")
             self.line("end = columns")
+
+    def copied_row(self, stage: Stage) -> str | None:
+        """The address of the row that a pass copies whole, if it does nothing else."""
+        store, *others = stage.stores
+        load = store.value
+        if others or store.combine or stage.values != [load] or load.kind != "load" or not load.access:
+            return None
+        address, step = self.addresses(load.detail, load.access, next(iter(load.args), None))
+        return address if step == str(ITEMSIZE[load.dtype]) else None
 
     def reduce(self, stage: Stage, number: int) -> None:
         totals = {expr: f"{self.name(expr)}_total" for expr in stage.reductions}

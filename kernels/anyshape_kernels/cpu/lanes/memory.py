@@ -58,7 +58,7 @@ def _spill(v: Vec) -> Word:
     return Vec(builder().ptrtoint(slot, ir.IntType(64)), "int64")
 
 
-def _copy(target: Word, source: Word, nbytes: Word) -> None:
+def copy(target: Word, source: Word, nbytes: Word) -> None:
     cgutils.raw_memcpy(builder(), _pointer(target), _pointer(source), nbytes.value, 1)
 
 
@@ -85,7 +85,7 @@ def load(address: Word, dtype: str, n: int, count: Word | None = None) -> Vec:
         if _has_masks(dtype):
             return _masked_load(address, dtype, leading(some, n, ELEMENTS[dtype].bits))
         slot = _spill(constant(0, dtype, n))
-        _copy(slot, address, some * _size(dtype))
+        copy(slot, address, some * _size(dtype))
         return _read(slot, dtype, n)
 
     return by_count(count, n, partial, lambda: _read(address, dtype, n))
@@ -96,7 +96,7 @@ def _store_some(address: Word, v: Vec, some: Word) -> None:
         arguments = v.value, _pointer(address), _INT32(_size(v.dtype)), leading(some, v.n, v.bits).value
         call(f"llvm.masked.store.{v.suffix}.p0", ir.VoidType(), *arguments)
     else:
-        _copy(address, _spill(v), some * _size(v.dtype))
+        copy(address, _spill(v), some * _size(v.dtype))
 
 
 def store(address: Word, v: Vec, count: Word | None = None) -> None:
