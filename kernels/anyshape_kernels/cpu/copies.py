@@ -13,7 +13,7 @@ from anyshape_kernels.cpu.lanes.binding import Word, expose
 from anyshape_kernels.cpu.lanes.interleaving import transposed
 from anyshape_kernels.cpu.lanes.memory import CACHE_LINE, if_in_lines, load, prefetch, store, stream
 from anyshape_kernels.cpu.lanes.vector import at_most, branch, each, select
-from anyshape_kernels.cpu.loop_measures import STREAMED_BYTES, is_transposed
+from anyshape_kernels.cpu.loop_measures import is_streamed, is_transposed
 from anyshape_kernels.cpu.step import COLUMNS, OPERAND_WORDS, OPERANDS, ROWS, Operand, Step
 from anyshape_kernels.dims import Dim, hint, product
 from anyshape_kernels.dtypes import ITEMSIZE
@@ -38,7 +38,7 @@ def transposing(loop: Loop) -> Step | None:
         return None
     itemsize = ITEMSIZE[loop.stores[0].buffer.dtype]
     nbytes = itemsize * product(loop.shape)
-    tile, huge = (TRANSPOSED_TILE_ROWS, TRANSPOSED_TILE_BYTES // itemsize), nbytes // STREAMED_BYTES
+    tile, huge = (TRANSPOSED_TILE_ROWS, TRANSPOSED_TILE_BYTES // itemsize), is_streamed(loop)
     return Step(kernel_source(transpose_tile, itemsize), loop.shape, tile, operands, (huge,), cost=2 * nbytes)
 
 

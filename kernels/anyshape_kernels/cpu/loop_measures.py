@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from anyshape_kernels.compiler.body import varying
 from anyshape_kernels.compiler.exprs import accesses, roots, walk
 from anyshape_kernels.compiler.loops import Loop
-from anyshape_kernels.dims import Dim, product
+from anyshape_kernels.dims import Dim, minimum, product
 from anyshape_kernels.dtypes import ITEMSIZE
 
 # An operand this large comes from the last cache at best, and one this large from memory.
 LARGE_BYTES, FAR_BYTES = 2 << 20, 32 << 20
-# A result this large would have left the caches before anything reads it.
+# Results this large go past the caches, if with what is read they would not stay there anyway.
 STREAMED_BYTES = 16 << 20
 
 
@@ -28,3 +29,11 @@ def is_transposed(loop: Loop) -> bool:
 def span(loop: Loop) -> Dim:
     """The bytes in an operand that has an element for each point."""
     return product(loop.shape) * widest_element(loop)
+
+
+def is_streamed(loop: Loop) -> Dim:
+    """Not 0 if so. It is an argument of the kernel, so a plan needs no guard for it."""
+    points, wide = product(loop.shape), varying(loop, len(loop.shape) - 1)
+    read = sum(ITEMSIZE[expr.dtype] for expr in wide if expr.kind == "load")
+    written = sum(ITEMSIZE[store.buffer.dtype] for store in loop.stores)
+    return minimum(points * written // STREAMED_BYTES, points * (read + written) // FAR_BYTES)

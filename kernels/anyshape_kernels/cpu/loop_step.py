@@ -7,7 +7,7 @@ from anyshape_kernels.compiler.loops import Buffer, Loop
 from anyshape_kernels.compiler.strides import contiguous
 from anyshape_kernels.cpu.loop_chunks import CHUNK, InChunks
 from anyshape_kernels.cpu.loop_columns import DownColumns
-from anyshape_kernels.cpu.loop_measures import STREAMED_BYTES, span
+from anyshape_kernels.cpu.loop_measures import is_streamed, span
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.step import OWN_SCRATCH, Operand, Step
 from anyshape_kernels.dims import Dim, ceil_div, product
@@ -45,8 +45,7 @@ def step(
             scratch = scratch + row_bytes * (tile[0] if whole_strip else 1)
     if phase >= 0 and not writer.stages[phase].has_pass:
         shape = (*shape[:-2], 1, shape[-1]) if down else (*shape[:-1], 1)
-    written = product(shape) * sum(ITEMSIZE[store.buffer.dtype] for store in loop.stores)
-    sizes = parts, part, loop.shape[-1], written // STREAMED_BYTES, span(loop)
+    sizes = parts, part, loop.shape[-1], is_streamed(loop), span(loop)
     params = (*(word for word, _, _ in writer.constants), phase, *sizes)
     cost = product(shape) * cost_of_a_point(loop, writer)
     return Step(
