@@ -75,13 +75,13 @@ def tile_grid(step: Any) -> tuple[int, int, int]:
 
 
 @inner
-def run_tiles(step_address: int, run_address: int, task: int, tasks: int, slot: int) -> None:
-    """Calls the kernel on one of `tasks` equal shares of the step's tiles."""
+def run_tiles(step_address: int, run_address: int, start: int, stop: int, tasks: int, slot: int) -> None:
+    """Calls the kernel on the tiles of the tasks from `start` to `stop`, of `tasks` equal ones."""
     step, run = words_at(step_address), words_at(run_address)
     rank, operands, params = step[RANK], step[OPERAND_COUNT], step[PARAM_COUNT]
     outer, down, across = tile_grid(step)
     share, extra = divmod(outer * down * across, tasks)
-    first = task * share + min(task, extra)
+    first, end = start * share + min(start, extra), stop * share + min(stop, extra)
 
     frame_words = OPERANDS + operands * OPERAND_WORDS + params
     frame_address = stack_words(frame_words + rank)
@@ -100,7 +100,7 @@ def run_tiles(step_address: int, run_address: int, task: int, tasks: int, slot: 
     for axis in range(rank - 3, -1, -1):
         rest, corner[axis] = divmod(rest, step[SHAPE + axis])
 
-    for _ in range(share + (task < extra)):
+    for _ in range(first, end):
         if stopped(run):
             return
         frame[FIRST_ROW], frame[FIRST_COLUMN] = corner[rank - 2], corner[rank - 1]
@@ -128,20 +128,23 @@ def run_tiles(step_address: int, run_address: int, task: int, tasks: int, slot: 
 
 
 @inner
-def take_task(team: Any, thread: int) -> bool:
-    """Runs one task, if any is unclaimed.
+def take_tasks(team: Any, thread: int) -> bool:
+    """Runs some tasks, if any are unclaimed.
 
     The caller takes from the front and helpers from the back, so that a thread tends to meet the data it has cached.
+    A claim stalls the thread until its stores have landed, so it takes many at first, and fewer as they run out.
     """
     unclaimed = atomic_load(team, UNCLAIMED)
     front, end = unclaimed >> 32, unclaimed & LOW_HALF
     if front >= end:
         return False
-    if compare_and_swap(team, UNCLAIMED, unclaimed, unclaimed - 1 if thread else unclaimed + (1 << 32)):
-        # Only now is the offer known to stand until this task is done.
-        task, tasks = end - 1 if thread else front, team[OFFERED_TASKS]
-        run_tiles(team[OFFERED_STEP], team[OFFERED_RUN], task, tasks, task if tasks <= team[THREADS] else thread)
-        atomic_add(team, DONE, 1)
+    count = max(1, (end - front) // (2 * team[THREADS]))
+    if compare_and_swap(team, UNCLAIMED, unclaimed, unclaimed - count if thread else unclaimed + (count << 32)):
+        # Only now is the offer known to stand until these tasks are done.
+        start, tasks = end - count if thread else front, team[OFFERED_TASKS]
+        slot = start if tasks <= team[THREADS] else thread
+        run_tiles(team[OFFERED_STEP], team[OFFERED_RUN], start, start + count, tasks, slot)
+        atomic_add(team, DONE, count)
     return True
 
 
@@ -204,7 +207,7 @@ def run_tape(run: Any) -> None:
             helpers = min(tasks, team[THREADS]) - 1
             keep_away(team, helpers)
             wake(team, helpers)
-            while take_task(team, 0):
+            while take_tasks(team, 0):
                 pass
             spins = 0
             while atomic_load(team, DONE) < tasks:
@@ -212,7 +215,7 @@ def run_tape(run: Any) -> None:
                 spins += 1
             atomic_swap(team, TAKEN, 0)
         elif outer * down * across:
-            run_tiles(step_address, run_address, 0, 1, 0)
+            run_tiles(step_address, run_address, 0, 1, 1, 0)
         if stopped(run):
             run[FAILED_STEP] = number
             return
@@ -226,7 +229,7 @@ def help_team(team: Any) -> None:
     word = HELPERS + (thread - 1) * HELPER_WORDS
     spins = 0
     while not atomic_load(team, CLOSING):
-        spins = 0 if take_task(team, thread) else spins + 1
+        spins = 0 if take_tasks(team, thread) else spins + 1
         if spins > SPINS_BEFORE_SLEEP:
             atomic_swap(team, word, 1)
             unclaimed = atomic_load(team, UNCLAIMED)
