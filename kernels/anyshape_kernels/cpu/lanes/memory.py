@@ -35,7 +35,7 @@ def _size(dtype: str) -> int:
     return max(ELEMENTS[dtype].bits // 8, 1)
 
 
-def _has_masks(dtype: str) -> bool:
+def _has_masked_loads(dtype: str) -> bool:
     return AVX512 or (AVX2 and _size(dtype) >= 4)
 
 
@@ -76,27 +76,61 @@ def _masked_load(address: Word, dtype: str, mask: Vec) -> Vec:
     return Vec(call(f"llvm.masked.load.{zeros.suffix}.p0", zeros.value.type, *arguments), dtype)
 
 
+def _read_in_pieces(read: Callable[[Word, int], Vec], dtype: str, n: int, some: Word) -> Vec:
+    """One `read(first lane, lanes)` for each bit of the count. A vector put together in memory is slow to load."""
+
+    def doubled(rest: Vec) -> Vec:
+        both = range(2 * rest.n)
+        piece = branch(
+            (some & rest.n).ne(0),
+            lambda: read(some & -2 * rest.n, rest.n).shuffle(both, rest),
+            lambda: rest.shuffle(both, rest.like(0)),
+            odds=1,
+        )
+        assert piece is not None
+        return piece
+
+    v = constant(0, dtype, 1)
+    while v.n < n:
+        v = doubled(v)
+    return v
+
+
+def _write_in_pieces(write: Callable[[Word, Vec], None], v: Vec, some: Word) -> None:
+    """One `write(first lane, lanes)` for each bit of the count."""
+    if v.n == 1:
+        return
+    low, high = v.shuffle(range(v.n // 2)), v.shuffle(range(v.n // 2, v.n))
+
+    def after_writing() -> Vec:
+        write(some & -v.n, low)
+        return high
+
+    rest = branch((some & low.n).ne(0), after_writing, lambda: low, odds=1)
+    assert rest is not None
+    _write_in_pieces(write, rest, some)
+
+
 def load(address: Word, dtype: str, n: int, count: Word | None = None) -> Vec:
     """Lanes past `count` are 0."""
     if dtype == "bool":
         return load(address, "uint8", n, count).ne(0)
 
     def partial(some: Word) -> Vec:
-        if _has_masks(dtype):
+        if _has_masked_loads(dtype):
             return _masked_load(address, dtype, leading(some, n, ELEMENTS[dtype].bits))
-        slot = _spill(constant(0, dtype, n))
-        copy(slot, address, some * _size(dtype))
-        return _read(slot, dtype, n)
+        return _read_in_pieces(lambda lane, lanes: _read(address + lane * _size(dtype), dtype, lanes), dtype, n, some)
 
     return by_count(count, n, partial, lambda: _read(address, dtype, n))
 
 
 def _store_some(address: Word, v: Vec, some: Word) -> None:
-    if _has_masks(v.dtype):
+    """AVX2 has masked stores too, but on AMD's CPUs one takes as long as a dozen plain ones."""
+    if AVX512:
         arguments = v.value, _pointer(address), _INT32(_size(v.dtype)), leading(some, v.n, v.bits).value
         call(f"llvm.masked.store.{v.suffix}.p0", ir.VoidType(), *arguments)
     else:
-        copy(address, _spill(v), some * _size(v.dtype))
+        _write_in_pieces(lambda lane, piece: _write(address + lane * _size(v.dtype), piece), v, some)
 
 
 def store(address: Word, v: Vec, count: Word | None = None) -> None:
@@ -180,30 +214,41 @@ def load_strided(address: Word, stride: Word, dtype: str, n: int, count: Word | 
     if dtype == "bool":
         return load_strided(address, stride, "uint8", n, count).ne(0)
 
-    is_reversed, backwards = stride.literal == -_size(dtype), range(n)[::-1]
+    if stride.literal == -_size(dtype):
+        return _load_backwards(address, dtype, n, count)
+
+    def address_of(lane: Word) -> Word:
+        return address + stride * lane
+
+    return by_count(count, n, lambda some: _collect(address_of, dtype, n, some), lambda: _collect_all(address_of, dtype, n))
+
+
+def _reversed(v: Vec) -> Vec:
+    return v.shuffle(range(v.n)[::-1])
+
+
+def _load_backwards(address: Word, dtype: str, n: int, count: Word | None) -> Vec:
+    def read(lane: Word, lanes: int) -> Vec:
+        return _reversed(_read(address - (lane + (lanes - 1)) * _size(dtype), dtype, lanes))
 
     def partial(some: Word) -> Vec:
-        if is_reversed and _has_masks(dtype):
-            trailing = ~leading(n - some, n, ELEMENTS[dtype].bits)
-            return _masked_load(address + stride * (n - 1), dtype, trailing).shuffle(backwards)
-        return _collect(lambda lane: address + stride * lane, dtype, n, some)
+        if not _has_masked_loads(dtype):
+            return _read_in_pieces(read, dtype, n, some)
+        trailing = ~leading(n - some, n, ELEMENTS[dtype].bits)
+        return _reversed(_masked_load(address - (n - 1) * _size(dtype), dtype, trailing))
 
-    def full() -> Vec:
-        if is_reversed:
-            return _read(address + stride * (n - 1), dtype, n).shuffle(backwards)
-        return _collect_all(lambda lane: address + stride * lane, dtype, n)
-
-    return by_count(count, n, partial, full)
+    return by_count(count, n, partial, lambda: read(address.like(0), n))
 
 
 def store_strided(address: Word, stride: Word, v: Vec, count: Word | None = None, combine: str = "") -> None:
-    def some_lanes(some: Word | None) -> None:
-        _distribute(lambda lane: address + stride * lane, v, some, combine)
-
     if combine or stride.literal != -_size(v.dtype):
-        return some_lanes(count)
-    backwards = _encoded(v).shuffle(range(v.n)[::-1])
-    by_count(count, v.n, some_lanes, lambda: _write(address + stride * (v.n - 1), backwards))
+        return _distribute(lambda lane: address + stride * lane, v, count, combine)
+
+    def write(lane: Word, piece: Vec) -> None:
+        _write(address + stride * (lane + (piece.n - 1)), _reversed(piece))
+
+    v = _encoded(v)
+    by_count(count, v.n, lambda some: _write_in_pieces(write, v, some), lambda: write(address.like(0), v))
 
 
 def gather(addresses: Vec, dtype: str, count: Word) -> Vec:
@@ -211,7 +256,7 @@ def gather(addresses: Vec, dtype: str, count: Word) -> Vec:
     if dtype == "bool":
         return gather(addresses, "uint8", count).ne(0)
     addresses = keep(addresses, count, _spill(constant(0, dtype, 1)).broadcast(addresses.n))
-    return _collect_all(_lane_of(addresses), dtype, addresses.n)
+    return _collect_all(lambda lane: addresses[lane], dtype, addresses.n)
 
 
 def scatter(addresses: Vec, v: Vec, count: Word, combine: str = "") -> None:
