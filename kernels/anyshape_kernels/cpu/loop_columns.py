@@ -6,6 +6,8 @@ from anyshape_kernels.compiler.body import Stage, total_dtype
 from anyshape_kernels.compiler.exprs import roots
 from anyshape_kernels.compiler.loops import Access, Expr
 from anyshape_kernels.compiler.writer import block_dtype, converted
+from anyshape_kernels.cpu.lanes import REGISTER_BYTES
+from anyshape_kernels.cpu.lanes.memory import CACHE_LINE
 from anyshape_kernels.cpu.loop_measures import FAR_BYTES
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.step import FIRST_ROW
@@ -14,6 +16,9 @@ from anyshape_kernels.dtypes import ITEMSIZE
 ROWS_IN_A_BLOCK = 16
 # A block of shorter rows lies so close together that it is read as if in order.
 LONG_ROW = 512
+# Totals take so many whole rows from memory at once. Fetching narrow ones for each row would take longer than memory.
+ROWS_FROM_MEMORY = 1 if REGISTER_BYTES == CACHE_LINE else 8
+READ_AHEAD = 4 * CACHE_LINE
 IS_FAR = f"span >= {FAR_BYTES}"
 
 
@@ -92,7 +97,7 @@ class DownColumns(TileWriter):
                     self.set_aside(place, self.identity(place.holds, place.dtype, self.lanes))
         # A block of rows shares a vector's totals and its mask, but memory is best walked in order: a row at a time.
         in_order = f"columns >= {LONG_ROW}" + f" and {IS_FAR} and columns == width" * bool(carried)
-        self.line(f"together = 1 if {in_order} else {ROWS_IN_A_BLOCK}")
+        self.line(f"together = {ROWS_FROM_MEMORY if stage.reductions else 1} if {in_order} else {ROWS_IN_A_BLOCK}")
         with self.counting("top", "0", "rows", "together"):
             self.line("bottom = top + together")
             self.line("bottom = bottom if bottom < rows else rows")
@@ -127,8 +132,11 @@ class DownColumns(TileWriter):
             moves += [] if store.index else [(store.buffer, store.access, f"{wanted} and not {self.streams(store)}")]
         for buffer, access, condition in moves:
             if access and access.strides[-1] == 1 and self.is_within_a_row(access):
-                address = f"{self.corner(buffer, access)[0]} + together * down{self.number((buffer, access))}"
-                self.prefetch(address, buffer, condition)
+                ahead = f"together * down{self.number((buffer, access))}"
+                if stage.reductions and ROWS_FROM_MEMORY > 1:
+                    # So many long rows would push the next ones out of the first cache.
+                    ahead = f"({READ_AHEAD} if together == {ROWS_FROM_MEMORY} else {ahead})"
+                self.prefetch(f"{self.corner(buffer, access)[0]} + {ahead}", buffer, condition)
 
     def scan(self, expr: Expr) -> str:
         name, dtype = f"{self.name(expr)}_total", total_dtype(expr)
