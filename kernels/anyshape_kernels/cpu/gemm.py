@@ -15,6 +15,7 @@ from anyshape_kernels.cpu.gemm_blocks import (
     PREFETCH_ROWS,
     RAGGED_ROWS,
     STREAMED_ROWS,
+    TILE_ROWS,
     Matrix,
     serve,
     submit,
@@ -22,7 +23,7 @@ from anyshape_kernels.cpu.gemm_blocks import (
 from anyshape_kernels.cpu.gemm_pairs import REFUSED, serve_pairs
 from anyshape_kernels.cpu.jit import inlined, inner, kernel_source
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES
-from anyshape_kernels.cpu.lanes.features import BFLOAT16_DOT
+from anyshape_kernels.cpu.lanes.features import AVX512, BFLOAT16_DOT
 from anyshape_kernels.dims import Dim, minimum
 from anyshape_kernels.dtypes import DType
 
@@ -36,9 +37,11 @@ SHALLOW = 128
 
 # So few rows repay no packing, not even into pairs, and so few columns take the place of the rows.
 FEW_ROWS = 16
+# Up to this many rows read b in place. With narrow registers, more would take too many passes over each sweep.
+IN_PLACE_ROWS = STREAMED_ROWS if AVX512 else TILE_ROWS[0]
 # However many the rows, b is not packed when it spans no more than this.
 SMALL_BYTES = 32 << 10
-# A wide b that is read in place is swept this many rows at a time, while the next as many are prefetched.
+# A wide b that is read in place is swept this many rows at a time.
 SWEEP_DEPTH = PREFETCH_ROWS
 # The lesser depth keeps columns of b in the first-level cache when the rows take several passes over them.
 DOT_DEPTH_BYTES, REREAD_DEPTH_BYTES = 16 << 10, 3 << 10
@@ -115,8 +118,8 @@ def multiply(
     pairs = pairs if m > FEW_ROWS else 0
     dots = not pairs and suits_dots(m, k * size, b.row == b.itemsize)
     small = k * abs(b.row) <= SMALL_BYTES
-    readable = not pairs and b.column == b.itemsize and (RAGGED_ROWS or n * size % REGISTER_BYTES == 0)
-    packs_b = not (dots or (readable and (m <= STREAMED_ROWS or (small and b.itemsize == size))))
+    readable = not pairs and b.column == b.itemsize
+    packs_b = not (dots or (readable and (m <= IN_PLACE_ROWS or (small and b.itemsize == size))))
     packs_a = a.itemsize != size or (a.column != size and (dots or k > SHALLOW))
 
     in_eight_bytes = 2 if size == 4 else 1
@@ -130,6 +133,10 @@ def multiply(
     j = 0
     while j < n:
         columns = min(width, n - j)
+        if not (RAGGED_ROWS or dots or packs_b):
+            # Whole registers are read in place, and then what is left is packed.
+            whole = columns & -(REGISTER_BYTES // 8 * in_eight_bytes)
+            columns, packs_b, depth = (whole, False, depth) if whole else (columns, True, BLOCK_DEPTH)
         p = 0
         while p < k:
             # A short remainder joins the last block.

@@ -42,9 +42,13 @@ COPY, COPY_RIGHT, OUTER_PRODUCTS, DOT_PRODUCTS = range(4)
 # Largest first. Those after it take what is left at an edge.
 TILE_ROWS = (6, 4, 3, 2, 1)
 TILE_VECTORS = (4, 2, 1) if REGISTERS == 32 else (2, 1)
-DOT_ROWS = (4, 3, 2, 1) if REGISTERS == 32 else (2, 1)
+DOT_ROWS = (4, 3, 2, 1)
 DOT_STREAMS = (4, 1)
 PANEL_BYTES = TILE_VECTORS[0] * REGISTER_BYTES
+# The totals that leave registers enough for the operands of a tile that is not of the usual shape.
+TOTALS = REGISTERS // 2
+# So few rows of a narrow panel are too little work for a tile, so they take several panels.
+FLAT_ROWS = 2
 
 PREFETCH_ROWS = 16
 PREFETCH_BYTES = 1024
@@ -169,12 +173,13 @@ class Blocks:
         """c (+)= a @ b. Rows of b are in panels, and those of c are contiguous."""
 
         def strip(j: Word, end: Word, rows: int, i: Word) -> None:
-            for vectors in TILE_VECTORS:
+            for vectors in tile_widths(rows):
                 stop = end - (vectors - 1) * self.lanes
                 j = each(j, stop, vectors * self.lanes, partial(self._outer_tile, rows, vectors, i))
 
         # Only the first rows to meet a panel fetch it from memory, so few rows finish each panel before the next.
-        width = select(self.m <= STREAMED_ROWS, PANEL_BYTES // self.wide_size, self.n)
+        is_streamed = (self.m > FLAT_ROWS) & (self.m <= STREAMED_ROWS)
+        width = select(is_streamed, PANEL_BYTES // self.wide_size, self.n)
         each(
             self.zero, self.n, width, lambda j: self._by_rows(TILE_ROWS, partial(strip, j, at_most(j + width, self.n)))
         )
@@ -190,17 +195,22 @@ class Blocks:
         # that chain takes longer than a narrow tile's arithmetic.
         starts = [at_most(self.a.at(i + row, 0), 1 << 62) for row in range(rows)]
 
+        first = self.b.in_panel(self.zero, j, self.size)
+        panels = [divmod(v * lanes, PANEL_BYTES // self.wide_size) for v in range(vectors)]
+        offsets = [self.b.column * (p * PANEL_BYTES // self.wide_size) + within * self.size for p, within in panels]
+
         def step(left: Word, along: Word, b: Word, *totals: Vec) -> list[Vec]:
-            for offset in range(0, vectors * lanes * self.size, CACHE_LINE):
+            # Narrower tiles lose more by this than they gain, as the rows ahead push theirs out of the first cache.
+            for offset in offsets[:: CACHE_LINE // (lanes * self.size)] if AVX512 else ():
                 prefetch(b + self.b.row * PREFETCH_ROWS + offset)
-            of_b = [self.read(b + v * lanes * self.size, counts[v] if RAGGED_ROWS else None) for v in range(vectors)]
+            of_b = [self.read(b + offset, count if RAGGED_ROWS else None) for offset, count in zip(offsets, counts)]
             sums: list[Vec] = []
             for row, start in enumerate(starts):
                 x = load_splat(start + along, self.wide, lanes)
                 sums += [self.multiply_add(x, y, totals[row * vectors + v]) for v, y in enumerate(of_b)]
             return [left - 1, along + self.a.column, b + self.b.row, *sums]
 
-        state = self.k, self.zero, self.b.in_panel(self.zero, j, self.size)
+        state = self.k, self.zero, first
         totals = repeat(lambda left, *_: left.ne(0), step, *state, *[self.zeros] * len(places))[3:]
         self._write(places, totals, counts)
 
@@ -219,8 +229,15 @@ class Blocks:
             return self.b.column * whole_columns + (p + further) * self.size + wrapped
 
         def strip(streams: int, apart: Word, j: Word) -> None:
-            columns = [j + apart * stream for stream in range(streams)]
-            self._by_rows(DOT_ROWS, partial(self._dot_tile, columns, ahead))
+            def tiles(rows: int, i: Word) -> None:
+                together = streams if rows * streams <= TOTALS else streams // 2
+
+                def tile(stream: Word) -> None:
+                    self._dot_tile([j + apart * (stream + k) for k in range(together)], ahead, rows, i)
+
+                each(self.zero, j.like(streams), together, tile)
+
+            self._by_rows(DOT_ROWS, tiles)
 
         # Memory serves several long runs that lie far apart faster than one, or than neighbours read in turn.
         first = self.zero
@@ -270,6 +287,11 @@ class Blocks:
             with assigning:
                 for place, total, count in zip(places, totals, counts):
                     store(place, total, count)
+
+
+def tile_widths(rows: int) -> tuple[int, ...]:
+    """In vectors."""
+    return (TOTALS // rows, *TILE_VECTORS) if rows <= FLAT_ROWS and REGISTERS < 32 else TILE_VECTORS
 
 
 def serving(blocks: Callable[[Word], Blocks], *parameters: Any) -> Any:

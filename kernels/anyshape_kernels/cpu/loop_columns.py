@@ -6,7 +6,7 @@ from anyshape_kernels.compiler.body import Stage, total_dtype
 from anyshape_kernels.compiler.exprs import roots
 from anyshape_kernels.compiler.loops import Access, Expr
 from anyshape_kernels.compiler.writer import block_dtype, converted
-from anyshape_kernels.cpu.lanes import REGISTER_BYTES
+from anyshape_kernels.cpu.lanes.features import AVX512
 from anyshape_kernels.cpu.lanes.memory import CACHE_LINE
 from anyshape_kernels.cpu.loop_measures import FAR_BYTES
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
@@ -17,7 +17,7 @@ ROWS_IN_A_BLOCK = 16
 # A block of shorter rows lies so close together that it is read as if in order.
 LONG_ROW = 512
 # Totals take so many whole rows from memory at once. Fetching narrow ones for each row would take longer than memory.
-ROWS_FROM_MEMORY = 1 if REGISTER_BYTES == CACHE_LINE else 8
+ROWS_FROM_MEMORY = 1 if AVX512 else 8
 READ_AHEAD = 4 * CACHE_LINE
 IS_FAR = f"span >= {FAR_BYTES}"
 

@@ -11,16 +11,20 @@ from anyshape_kernels.compiler.strides import contiguous
 from anyshape_kernels.cpu.gemm import (
     BLOCK_BYTES,
     FEW_ROWS,
+    IN_PLACE_ROWS,
     MULTIPLIED_FOR_A_BYTE_MOVED,
+    ROW_PADDING,
     blocks_source,
     multiply,
     pairs_source,
+    rows_at,
     scratch_bytes,
 )
 from anyshape_kernels.cpu.gemm_blocks import PANEL_BYTES, STREAMED_ROWS, TILE_ROWS, Matrix
 from anyshape_kernels.cpu.gemm_parts import sum_source, summing
 from anyshape_kernels.cpu.gemm_tiny import TINY, tiny_source, tiny_step
 from anyshape_kernels.cpu.jit import inner, kernel_source
+from anyshape_kernels.cpu.lanes import copy
 from anyshape_kernels.cpu.step import COLUMNS, OPERAND_WORDS, OPERANDS, ROWS, SCRATCH, Operand, Step
 from anyshape_kernels.dims import Dim, ceil_div, maximum, minimum, product
 from anyshape_kernels.dtypes import ITEMSIZE
@@ -32,6 +36,8 @@ ENOUGH_TILES = 16
 ENOUGH_PAIRED_TILES = min(ENOUGH_TILES, 4 * machine.cores())
 # Every tile packs its columns of b anew, so tall ones waste less.
 TALLEST_TILE, SHORTEST_TILE = 1026, 126
+# Narrower ones would share many cache lines of the result with another thread's.
+NARROWEST_TILE_BYTES = 256
 # With few rows a tile is a run of b to stream, and each run starts by waiting for memory. So there is one for each of
 # the machine's cores, however many of them are used, or as many for each as keep them narrow enough.
 ENOUGH_RUNS = machine.cores()
@@ -42,7 +48,7 @@ SHORTEST_PART = 8192
 MOST_PARTIALS = 1 << 20
 
 A, B, C, DEPTH_LEFT, PARAMS = range(OPERANDS, OPERANDS + 5 * OPERAND_WORDS, OPERAND_WORDS)
-PART_DEPTH, A_STRIDE, B_STRIDE, A_SIZE, B_SIZE, C_SIZE, PAIRED = range(PARAMS, PARAMS + 7)
+PART_DEPTH, A_STRIDE, B_STRIDE, A_SIZE, B_SIZE, C_SIZE, ROWS_APART, PAIRED = range(PARAMS, PARAMS + 8)
 A_BLOCKS, B_BLOCKS, C_BLOCKS, PAIRS = range(PAIRED + 1, PAIRED + 5)
 
 
@@ -84,7 +90,9 @@ def multiplying(a: View, b: View, c: View, parts: Dim, part_depth: Dim) -> Step:
     paired = pairs_source(a.buffer.dtype, b.buffer.dtype) is not None
     # An upper bound serves as well as the number of parts, and is a far shorter expression.
     matrices = product(batch) * (1 if parts == 1 else k // SHORTEST_PART)
+    rows_apart: Dim = 0
     if m <= (FEW_ROWS if paired else STREAMED_ROWS):
+        rows_apart = minimum(m, IN_PLACE_ROWS)
         tile = m, run_length(matrices * n, DOT_RUN_MULTIPLE if b_row == 1 else PANEL_BYTES // size)
     elif n == 1 and a_row == 1:
         tile = run_length(matrices * m, PANEL_BYTES // size), n
@@ -96,9 +104,9 @@ def multiplying(a: View, b: View, c: View, parts: Dim, part_depth: Dim) -> Step:
         (*batch, parts, m, n),
         tile,
         operands,
-        (part_depth, a_column * a_size, b_row * b_size, a_size, b_size, size, int(paired)),
+        (part_depth, a_column * a_size, b_row * b_size, a_size, b_size, size, rows_apart, int(paired)),
         cost=moved + outputs * k * size // MULTIPLIED_FOR_A_BYTE_MOVED,
-        scratch=scratch_bytes(m, n, k, size),
+        scratch=scratch_bytes(m, n, k, size) + rows_apart * (tile[1] * size + ROW_PADDING),
         helpers=kernels(a, b, c),
     )
 
@@ -114,9 +122,10 @@ def tile_shape(matrices: Dim, m: Dim, n: Dim, itemsize: int, enough: int, turns_
     panels, fewest_down = matrices * ceil_div(n, panel), ceil_div(m, TALLEST_TILE)
     widest = BLOCK_BYTES // PANEL_BYTES
     # Every tile also packs its rows of a transposed a, which costs more. So those are cut shorter, not narrower.
-    planned_down, planned_across = (maximum(1, m // SHORTEST_TILE), widest) if turns_a else (fewest_down, 1)
-    across = minimum(widest, maximum(1, panels * planned_down // enough))
-    down = maximum(fewest_down, minimum(m // SHORTEST_TILE, ceil_div(enough * planned_across, panels)))
+    narrowest = widest if turns_a else NARROWEST_TILE_BYTES // PANEL_BYTES
+    if_shortest = minimum(narrowest, panels * (m // SHORTEST_TILE) // enough) if narrowest > 1 else 1
+    across = minimum(widest, maximum(maximum(1, if_shortest), panels * fewest_down // enough))
+    down = maximum(fewest_down, minimum(m // SHORTEST_TILE, ceil_div(enough * narrowest, panels)))
     return ((m - 1) // (down * TILE_ROWS[0]) + 1) * TILE_ROWS[0], across * panel
 
 
@@ -130,4 +139,10 @@ def multiply_tile(frame: Any) -> None:
     b = Matrix(frame[B], frame[B_STRIDE], frame[B + 2], frame[B_SIZE], frame[B_BLOCKS])
     c = Matrix(frame[C], frame[C + 1], frame[C + 2], frame[C_SIZE], frame[C_BLOCKS])
     depth, pairs = min(frame[DEPTH_LEFT], frame[PART_DEPTH]), frame[PAIRS] if frame[PAIRED] else 0
-    multiply(c, a, b, frame[ROWS], frame[COLUMNS], depth, np.bool_(False), frame[SCRATCH], pairs)
+    m, n, scratch = frame[ROWS], frame[COLUMNS], frame[SCRATCH]
+    # Every sweep over b adds to the result. Done beside another thread's run, that would pull lines between the cores.
+    is_apart = m <= frame[ROWS_APART] and n * c.itemsize < c.row and b.column == b.itemsize
+    totals = rows_at(scratch, n, c) if is_apart else c
+    multiply(totals, a, b, m, n, depth, np.bool_(False), scratch + is_apart * m * totals.row, pairs)
+    for row in range(is_apart * m):
+        copy(c.address + row * c.row, totals.address + row * totals.row, n * c.itemsize)

@@ -220,7 +220,9 @@ def load_strided(address: Word, stride: Word, dtype: str, n: int, count: Word | 
     def address_of(lane: Word) -> Word:
         return address + stride * lane
 
-    return by_count(count, n, lambda some: _collect(address_of, dtype, n, some), lambda: _collect_all(address_of, dtype, n))
+    return by_count(
+        count, n, lambda some: _collect(address_of, dtype, n, some), lambda: _collect_all(address_of, dtype, n)
+    )
 
 
 def _reversed(v: Vec) -> Vec:
