@@ -16,7 +16,7 @@ from anyshape_kernels.compiler.body import Stage, formula, is_costly, total_dtyp
 from anyshape_kernels.compiler.exprs import accesses, half_behind
 from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Store
 from anyshape_kernels.compiler.writer import Writer, block_dtype, converted
-from anyshape_kernels.cpu.lanes import REGISTER_BYTES, REGISTERS
+from anyshape_kernels.cpu.lanes import REGISTER_BYTES
 from anyshape_kernels.cpu.lanes.memory import CACHE_LINE
 from anyshape_kernels.cpu.step import COLUMNS, OPERAND_WORDS, OPERANDS, ROWS, STATUS
 from anyshape_kernels.dtypes import ITEMSIZE, DType
@@ -42,13 +42,13 @@ def usual_lanes(loop: Loop, axis: int) -> int:
     # A running sum across lanes takes more steps the more there are, so it gets one register of 64-bit totals.
     if axis == len(loop.shape) - 1 and any(expr.kind == "scan" for expr in wide):
         return REGISTER_BYTES // 8
-    # Two registers' worth hides the latency of a running total. A costly function's is longer, but more would spill
-    # where registers are few or there are totals to hold.
+    # Two registers' worth hides the latency of a running total. A costly function's is longer, and four repay even
+    # their spills, unless there are totals to hold.
     is_pointwise = loop.axis is None and all(strides[-1] in (0, 1) for _, strides in accesses(loop))
     widest = max([1, *(ITEMSIZE[expr.dtype] for expr in wide)])
     lanes = REGISTER_BYTES // max(4, widest)
     if is_pointwise and any(map(is_costly, wide)):
-        return REGISTERS // 8 * lanes
+        return 4 * lanes
     if is_pointwise:
         # Nothing waits here, and the end of a row wastes less of a narrower vector. A streamed store fills a line.
         narrowest = min(ITEMSIZE[store.buffer.dtype] for store in loop.stores)

@@ -24,7 +24,7 @@ from anyshape_kernels.cpu.lanes.floats import (
     scale,
     subtract_multiple,
 )
-from anyshape_kernels.cpu.lanes.vector import Vec, at_least, at_most, fma, select
+from anyshape_kernels.cpu.lanes.vector import Vec, at_least, at_most, fma, select, unless
 
 # The first piece is short enough that its product with any exponent is exact.
 LN2_PIECES = {32: pieces(LN2, (15, 24)), 64: pieces(LN2, (41, 53))}
@@ -79,8 +79,21 @@ def _clamp(x: Vec) -> Vec:
 
 
 def exp(x: Vec) -> Vec:
-    r, n, whole = _reduce(_clamp(x))
-    return scale(fma(fma(polynomial(r, _EXP), r, 1), r, 1), n, whole)
+    def parts(x: Vec) -> tuple[Vec, Vec, Vec]:
+        r, n, whole = _reduce(x)
+        return fma(fma(polynomial(r, _EXP), r, 1), r, 1), n, whole
+
+    def anywhere() -> Vec:
+        return scale(*parts(_clamp(x)))
+
+    def among_normal_numbers() -> Vec:
+        power, _, whole = parts(x)
+        return (power.as_int() + (whole << MANTISSA[x.bits])).view(x.dtype)
+
+    if AVX512:
+        return anywhere()
+    # Without an instruction that scales, adding to the exponent's bits saves a third, and gives the same result.
+    return unless(~(abs(x) < (BIAS[x.bits] - 3) * math.log(2)), anywhere, among_normal_numbers)
 
 
 def exp_of_sum(x: Vec, extra: Vec) -> Vec:
