@@ -2,7 +2,7 @@
 
 A tile sorts whole rows in its scratch. Where rows are too few or too long for that, it sorts a part of a row, and
 later steps merge the parts in pairs, each tile making its own stretch of the result. If all of such a row is wanted,
-it goes to the radix sort instead (see sort_radix.py). Short rows take one network, or are sorted by counting.
+it goes to the radix sort instead (see sort_radix.py). A few best are picked in registers, and short rows may be counted.
 """
 
 from __future__ import annotations
@@ -22,9 +22,9 @@ from anyshape_kernels.cpu.sort_blocks import (
     enter_one,
     lowest_bit,
     merge_block,
+    select_few,
     sort_block,
     sort_by_counting,
-    sort_few,
 )
 from anyshape_kernels.cpu.sort_radix import LONGEST_ROW, radix_source, radix_steps
 from anyshape_kernels.cpu.step import (
@@ -134,8 +134,8 @@ def sort_rows(frame: Any, dtype: str, words: int) -> None:
     for row in range(frame[ROWS]):
         source = frame[SOURCE] + row * frame[SOURCE + 1]
         target = frame[TARGET] + row * frame[TARGET + 1] + 8 * (start // PART) * min(frame[K], PART)
-        if length <= FEW and target_plane == 0:
-            sort_few(target, k, source, stride, length, flip, dtype, words)
+        if k <= FEW:
+            select_few(target, target_plane, k, source, stride, start, length, flip, dtype, words)
             continue
         if words == 2 and length <= MOST_COUNTED and target_plane == 0:
             sort_by_counting(target, k, source, stride, length, flip, frame[SCRATCH], dtype)

@@ -8,6 +8,7 @@ buffer of entries needs a block of room after its last one. Writing to a plane o
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES, across
 from anyshape_kernels.cpu.lanes.across import keep, ramp
@@ -88,12 +89,12 @@ def _shuffled(entries: Entries, lanes: Sequence[int]) -> Entries:
 
 def _exchanged(entries: Entries, flipped_bits: int) -> Entries:
     """Puts in order each pair of lanes whose numbers differ by `flipped_bits`."""
-    n = entries[0].n
-    partners = _shuffled(entries, [lane ^ flipped_bits for lane in range(n)])
-    ahead = _before(entries, partners)
-    lower, higher = _chosen(ahead, entries, partners), _chosen(ahead, partners, entries)
-    lanes = [lane if lane < lane ^ flipped_bits else n + lane for lane in range(n)]
-    return [low.shuffle(lanes, high) for low, high in zip(lower, higher)]
+    lanes = range(entries[0].n)
+    lows = [lane for lane in lanes if lane < lane ^ flipped_bits]
+    highs = [lane ^ flipped_bits for lane in lows]
+    a, b = _shuffled(entries, lows), _shuffled(entries, highs)
+    ahead, back = _before(a, b), [(lows + highs).index(lane) for lane in lanes]
+    return [low.shuffle(back, high) for low, high in zip(_chosen(ahead, a, b), _chosen(ahead, b, a))]
 
 
 def _untangled(entries: Entries, length: int) -> Entries:
@@ -124,29 +125,60 @@ def enter_one(target: Word, plane: Word, source: Word, index: Word, flip: Word, 
     _write(target, plane, _entries(keys_at(source, one, one, flip, dtype, 1), index, words))
 
 
-@expose
-def contenders(bar: Word, source: Word, stride: Word, count: Word, flip: Word, dtype: str, words: int) -> Vec:
+def _contenders(bar: Word, source: Word, stride: Word, count: Word, flip: Word, dtype: str, words: int) -> Vec:
     """A bit for each of a block of elements whose key is less than that of the entry whose first word is `bar`."""
     keys = keys_at(source, stride, count, flip, dtype, BLOCK_WORDS // words)
     ahead = keys < (bar >> 32 if words == 1 else bar).to(keys.dtype).broadcast(keys.n)
     return ahead.bitmask() & (count.like(1) << at_most(count, keys.n)) - 1
 
 
+def _inserted(entries: Entries, later: Entries) -> Entries:
+    """Sorted entries with one of a higher index put in its place, and without the last."""
+    n = entries[0].n
+    new = [word.broadcast(n) for word in later]
+    from_behind = [word.shuffle([n, *range(n - 1)], one) for word, one in zip(entries, new)]
+    return _chosen(new[0] < entries[0], _chosen(new[0] < from_behind[0], from_behind, new), entries)
+
+
 @expose
-def sort_few(
-    target: Word, wanted: Word, source: Word, stride: Word, count: Word, flip: Word, dtype: str, words: int
+def select_few(
+    target: Word,
+    plane: Word,
+    wanted: Word,
+    source: Word,
+    stride: Word,
+    index: Word,
+    count: Word,
+    flip: Word,
+    dtype: str,
+    words: int,
 ) -> None:
-    """Goes from up to `FEW` elements straight to their first `wanted` indices."""
-    zero = count.like(0)
-    entries = _entries(keys_at(source, stride, count, flip, dtype, FEW), zero, words)
-    _write(target, zero, _sorted(_padded(entries, count)), wanted)
+    """Writes the first `wanted` <= `FEW` entries of any number of elements. The best so far stay in registers."""
+
+    def insert(at: Word, found: Word, *best: Vec) -> list[Vec]:
+        at += across.lowest_bit(found)
+        later = _entries(keys_at(source + at * stride, stride, count, flip, dtype, 1), index + at, words)
+        return [found & found - 1, *_inserted(list(best), later)]
+
+    def block(at: Word, bar: Word, *best: Vec) -> list[Vec]:
+        found = _contenders(bar, source + at * stride, stride, count - at, flip, dtype, words)
+        _, *better = repeat(lambda left, *_: left.ne(0), partial(insert, at), found, *best)
+        return [at + BLOCK_WORDS // words, better[0][wanted - 1], *better]
+
+    first = _sorted(_padded(_entries(keys_at(source, stride, count, flip, dtype, FEW), index, words), count))
+    _write(
+        target,
+        plane,
+        repeat(lambda at, *_: at < count, block, count.like(FEW), first[0][wanted - 1], *first)[2:],
+        wanted,
+    )
 
 
 @expose
 def sort_by_counting(
     target: Word, wanted: Word, source: Word, stride: Word, count: Word, flip: Word, scratch: Word, dtype: str
 ) -> None:
-    """As `sort_few`, for a few blocks of two-word entries: an element's place is the number that go before it."""
+    """Writes the first `wanted` indices of a few blocks of elements: each one's place is the number that go before it."""
     n, zero = BLOCK_WORDS // 2, count.like(0)
     keys, order = scratch, scratch + (count + n) * 8
 
@@ -205,4 +237,4 @@ def merge_block(
     return from_left.bitmask().apply("ctpop")
 
 
-lowest_bit = expose(across.lowest_bit)
+contenders, lowest_bit = expose(_contenders), expose(across.lowest_bit)
