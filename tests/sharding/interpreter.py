@@ -85,6 +85,12 @@ def map_(*operands, fn, dtype):
     return function(fn)(*operands)
 
 
+def first_true(x, axes):
+    counted = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
+    count = np.prod(counted)
+    return np.where(x, np.arange(count).reshape(counted), count).min(axes, keepdims=True, initial=count)
+
+
 PRIMITIVES = {
     "constant": lambda value, dtype, shape: np.full(shape, value),
     "iota": lambda shape, axis: np.indices(shape)[axis],
@@ -101,6 +107,7 @@ PRIMITIVES = {
     "reduce": lambda x, combine, axes: function(combine).reduce(
         x, axes, keepdims=True, initial=identity(combine, FROM_NUMPY[x.dtype])
     ),
+    "first_true": first_true,
     "scan": lambda x, combine, axis: x.cumsum(axis),
     "gather": lambda x, index, axis: np.take_along_axis(x, index, axis) if x.size else np.zeros(index.shape),
     "scatter": scatter,

@@ -268,7 +268,7 @@ class Lowering:
 
     def reduce(self, out: Value, x: Lazy, combine: Combine, axes: Sequence[int]) -> Lazy:
         if is_empty(x.shape):
-            return self.filled(out.dtype, out.shape, identity(combine, out.dtype))
+            return self.filled(x.expr.dtype, out.shape, identity(combine, x.expr.dtype))
         pending = [axis for axis in axes if not same(x.shape[axis], 1)]
         while pending:
             # A loop has one axis: take as many of the innermost ones together as strides allow.
@@ -281,10 +281,21 @@ class Lowering:
                         break
                     except Unmovable:
                         continue
-            total = self.computed("reduce", out.dtype, x.shape, [x], combine)
+            total = self.computed("reduce", x.expr.dtype, x.shape, [x], combine)
             x = self.copied(total, last, replaced(x.shape, last, 1))
             pending = [axis for axis in pending if axis < first]
         return x._replace(shape=out.shape)
+
+    def first_true(self, out: Value, x: Lazy, axes: Sequence[int]) -> Lazy:
+        counted = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
+        dtype: DType = "int32" if product(counted) < 2**31 else "int64"
+        positions = self.computed("position", "int64", x.shape, (), None, contiguous(counted))
+        positions = positions if dtype == "int64" else self.computed("apply", dtype, x.shape, [positions], "cast")
+        none = self.filled(dtype, x.shape, identity("minimum", dtype))
+        first = self.reduce(
+            out, self.computed("apply", dtype, x.shape, [x, positions, none], "select"), "minimum", axes
+        )
+        return first if dtype == "int64" else self.computed("apply", "int64", out.shape, [first], "cast")
 
     def scan(self, out: Value, x: Lazy, combine: Combine, axis: int) -> Lazy:
         if same(x.shape[axis], 1):

@@ -45,7 +45,7 @@ def usual_lanes(loop: Loop, axis: int) -> int:
     # Two registers' worth hides the latency of a running total. A costly function's is longer, and four repay even
     # their spills, unless there are totals to hold.
     is_pointwise = loop.axis is None and all(strides[-1] in (0, 1) for _, strides in accesses(loop))
-    widest = max([1, *(ITEMSIZE[expr.dtype] for expr in wide)])
+    widest = max([1, *(ITEMSIZE[expr.dtype] for expr in wide if expr.kind != "position")])
     lanes = REGISTER_BYTES // max(4, widest)
     if is_pointwise and any(map(is_costly, wide)):
         return 4 * lanes

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from anyshape_kernels import dims
 from anyshape_kernels import primitives as p
 from anyshape_kernels.ir import FIRST, Factors, Node, Primitive
 from anyshape_kernels.tensor import Spec
@@ -58,10 +57,19 @@ def _positions(x: Value, axes: Sequence[int]) -> Value:
     return positions
 
 
+# The row-major position, among its axes, of the first that is true. It is a primitive of its own because only the
+# compiler knows the sizes, and so whether narrower integers will do on the way.
+FIRST_TRUE = Primitive(
+    "first_true",
+    lambda x, axes: Spec("int64", _reduce_spec(x, "minimum", axes).shape),
+    None,
+    lambda node: Factors.aligned(node, node.params["axes"]),
+)
+
+
 def first_extreme(x: Value, combine: Combine, axes: Sequence[int]) -> Value:
     """The row-major position, among `axes`, of the first maximum or minimum."""
-    count = dims.product([x.shape[axis] for axis in axes])
-    return reduce(p.where(_hits(x, combine, axes), _positions(x, axes), count), "minimum", axes)
+    return emit(FIRST_TRUE, _hits(x, combine, axes), axes=tuple(axes))
 
 
 def _product_of_others(x: Value, axes: Sequence[int]) -> Value:

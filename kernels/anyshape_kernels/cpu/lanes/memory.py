@@ -186,7 +186,9 @@ def _collect_all(address_of: Callable[[Word], Word], dtype: str, n: int) -> Vec:
 
 
 def _lane_of(v: Vec) -> Callable[[Word], Vec]:
-    """Lanes come back from the stack quicker than out of a wide register. LLVM would undo that for plain loads."""
+    """Lanes come back from the stack quicker than out of a 512-bit register. LLVM would undo that for plain loads."""
+    if not AVX512:
+        return v.__getitem__
     slot, size = _spill(v), _size(v.dtype)
     return lambda lane: Vec(builder().load_atomic(_pointer(slot + lane * size, v.dtype), "monotonic", size), v.dtype)
 
