@@ -8,7 +8,7 @@ from anyshape_kernels.compiler.loops import Access, Expr
 from anyshape_kernels.compiler.writer import block_dtype, converted
 from anyshape_kernels.cpu.lanes.features import AVX512
 from anyshape_kernels.cpu.lanes.memory import CACHE_LINE
-from anyshape_kernels.cpu.loop_measures import FAR_BYTES
+from anyshape_kernels.cpu.loop_measures import IS_FAR
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.step import FIRST_ROW
 from anyshape_kernels.dtypes import ITEMSIZE
@@ -19,7 +19,6 @@ LONG_ROW = 512
 # Totals take so many whole rows from memory at once. Fetching narrow ones for each row would take longer than memory.
 ROWS_FROM_MEMORY = 1 if AVX512 else 8
 READ_AHEAD = 4 * CACHE_LINE
-IS_FAR = f"span >= {FAR_BYTES}"
 
 
 class DownColumns(TileWriter):

@@ -10,6 +10,7 @@ from anyshape_kernels.dtypes import ITEMSIZE
 
 # An operand this large comes from the last cache at best, and one this large from memory.
 LARGE_BYTES, FAR_BYTES = 2 << 20, 32 << 20
+IS_LARGE, IS_FAR = f"span >= {LARGE_BYTES}", f"span >= {FAR_BYTES}"
 # Results this large go past the caches, if with what is read they would not stay there anyway.
 STREAMED_BYTES = 16 << 20
 

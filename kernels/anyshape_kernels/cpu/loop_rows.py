@@ -5,7 +5,9 @@ from __future__ import annotations
 from anyshape_kernels.compiler.body import Stage, total_dtype
 from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Store
 from anyshape_kernels.compiler.writer import block_dtype, converted
-from anyshape_kernels.cpu.loop_measures import LARGE_BYTES
+from anyshape_kernels.cpu.lanes.features import AVX512
+from anyshape_kernels.cpu.loop_measures import IS_LARGE
+from anyshape_kernels.cpu.loop_read_ahead import ReadsAhead
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.step import FIRST_COLUMN, FIRST_ROW
 from anyshape_kernels.dims import Dim
@@ -14,15 +16,11 @@ from anyshape_kernels.dtypes import ITEMSIZE
 # float32 lanes take this many additions before they are emptied into float64.
 ADDS_IN_A_BLOCK = 32
 BAND_ROWS = 16
-# Along a row of more elements than this, so many bytes are asked for ahead.
-LONG_RUN, READ_AHEAD = 1 << 13, 4 << 10
-# In bytes. The next of a longer row would push this one out of the second-level cache.
-LONGEST_READ_AHEAD = 1 << 17
-SHORTEST_LIBRARY_COPY = 512
-IS_LARGE = f"span >= {LARGE_BYTES}"
+# In bytes. CPUs from before AVX-512 are slow to start such a copy.
+SHORTEST_LIBRARY_COPY = 512 if AVX512 else 16 << 10
 
 
-class AlongRows(TileWriter):
+class AlongRows(ReadsAhead):
     part_start = FIRST_COLUMN
 
     def write(self) -> None:
@@ -77,6 +75,9 @@ class AlongRows(TileWriter):
         load = store.value
         if others or store.combine or stage.values != [load] or load.kind != "load" or not load.access:
             return None
+        # A row that is repeated stays in the first cache, from where a loop is quicker.
+        if not load.args and load.access.strides[-2] == 0 and store.access.strides[-2] != 0:
+            return None
         address, step = self.addresses(load.detail, load.access, next(iter(load.args), None))
         return address if step == str(ITEMSIZE[load.dtype]) else None
 
@@ -124,42 +125,6 @@ class AlongRows(TileWriter):
     def fold(self, reduction: Expr, lanes: str) -> None:
         self.line(f'{self.name(reduction)}_total = resize(fold({lanes}, "{reduction.detail}"), 1)')
 
-    def point(self, stage: Stage) -> None:
-        if stage is self.passes[min(1, len(self.passes) - 1)]:
-            for load in dict.fromkeys(expr for each in self.passes for expr in each.values):
-                if load.kind == "load" and load.access and load in self.wide:
-                    self.read_ahead(load.detail, load.access, bool(load.args))
-            for store in stage.stores:
-                if store.index and store.access.strides[-1] == 0:
-                    self.read_next_row(store.buffer, store.access, f"{IS_LARGE} and {is_whole_row(store.buffer)}")
-        super().point(stage)
-
-    def read_ahead(self, buffer: Buffer, access: Access, is_indexed: bool) -> None:
-        """The CPU's own prefetchers leave memory idle while later passes work in the cache, and they foresee neither
-        a jump to a row's end nor an index. Even along a plain run they keep too few lines on their way.
-        """
-        stride, has_one_pass = access.strides[-1], len(self.passes) == 1
-        if stride not in ((0,) if is_indexed else (-1, 1)):
-            return
-        if stride == 1 and has_one_pass:
-            self.read_on(buffer, access, IS_LARGE)
-            return
-        self.read_next_row(buffer, access, is_whole_row(buffer))
-        if stride == -1 and has_one_pass:
-            self.read_on(buffer, access, f"not ({is_whole_row(buffer)})")
-
-    def read_on(self, buffer: Buffer, access: Access, condition: str) -> None:
-        """Further along a long row. What lies past the end of a shorter one may be no part of the operand."""
-        along, down = access.strides[-1] * READ_AHEAD, f"down{self.number((buffer, access))}"
-        distance = f"({along} if width > {LONG_RUN} else rows_ahead * {down})"
-        self.prefetch(f"{self.corner(buffer, access)[0]} + {distance}", buffer, condition)
-
-    def read_next_row(self, buffer: Buffer, access: Access, condition: str) -> None:
-        """In the order of memory, whichever way it will be walked."""
-        number, itemsize = self.number((buffer, access)), ITEMSIZE[buffer.dtype]
-        start = f"at{number} + (row + 1) * down{number}" + f" - (columns - 1) * {itemsize}" * (access.strides[-1] == -1)
-        self.prefetch(f"{start} + column * {itemsize}", buffer, condition)
-
     def streams(self, store: Store) -> str:
         return "huge"
 
@@ -173,11 +138,6 @@ class AlongRows(TileWriter):
         self.line(f"{name}_lanes = {expr.detail}({name}_total, {name}_prefix)")
         self.line(f"{name}_total = {expr.detail}({name}_total, last({name}_prefix))")
         return converted(f"{name}_lanes", dtype, expr.dtype)
-
-
-def is_whole_row(buffer: Buffer) -> str:
-    """Whether the next row is what a tile reads next, and is short enough to ask for."""
-    return f"columns == width and columns < {LONGEST_READ_AHEAD // ITEMSIZE[buffer.dtype]}"
 
 
 class ShortRows(AlongRows):

@@ -17,6 +17,7 @@ from anyshape_kernels.compiler.exprs import accesses, half_behind
 from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Store
 from anyshape_kernels.compiler.writer import Writer, block_dtype, converted
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES
+from anyshape_kernels.cpu.lanes.features import AVX512
 from anyshape_kernels.cpu.lanes.memory import CACHE_LINE
 from anyshape_kernels.cpu.step import COLUMNS, OPERAND_WORDS, OPERANDS, ROWS, STATUS
 from anyshape_kernels.dtypes import ITEMSIZE, DType
@@ -53,7 +54,11 @@ def usual_lanes(loop: Loop, axis: int) -> int:
         # Nothing waits here, and the end of a row wastes less of a narrower vector. A streamed store fills a line.
         narrowest = min(ITEMSIZE[store.buffer.dtype] for store in loop.stores)
         return min(2 * REGISTER_BYTES // widest, max(lanes, CACHE_LINE // narrowest))
-    return 2 * lanes
+    # Two narrow registers are too little work for a turn of a loop that only adds up.
+    only_reduces = loop.axis == len(loop.shape) - 1 and all(
+        store.access.strides[-1] == 0 and not store.index for store in loop.stores
+    )
+    return (4 if only_reduces and not AVX512 else 2) * lanes
 
 
 class TileWriter(Writer):
@@ -147,8 +152,11 @@ class TileWriter(Writer):
     def prefetch(self, address: str, buffer: Buffer, condition: str) -> None:
         """Asks for a vector's worth of the buffer."""
         with self.block(f"if {condition}"):
-            for line in range(0, self.lanes * ITEMSIZE[buffer.dtype], CACHE_LINE):
-                self.line(f"prefetch({address} + {line})")
+            for line in self.cache_lines(address, buffer):
+                self.line(f"prefetch({line})")
+
+    def cache_lines(self, address: str, buffer: Buffer) -> list[str]:
+        return [f"{address} + {offset}" for offset in range(0, self.lanes * ITEMSIZE[buffer.dtype], CACHE_LINE)]
 
     def compute(self, expr: Expr) -> None:
         lanes = self.width(expr)

@@ -26,6 +26,7 @@ from anyshape_kernels.cpu.lanes.vector import (
 )
 
 CACHE_LINE = 64
+STREAMS = 4
 _LONG_ROW_BYTES = 1024
 _INT32 = ir.IntType(32)
 _BYTES = ir.IntType(8).as_pointer()
@@ -270,6 +271,15 @@ def scatter(addresses: Vec, v: Vec, count: Word, combine: str = "") -> None:
 def prefetch(address: Word) -> None:
     for_reading, into_every_cache, as_data = _INT32(0), _INT32(3), _INT32(1)
     call("llvm.prefetch.p0", ir.VoidType(), _pointer(address), for_reading, into_every_cache, as_data)
+
+
+def staggered(address: Word, block: int) -> Vec:
+    """A line of the next block of so many bytes. As the address walks its block, the results walk `STREAMS` parts of
+    the next in turn. The CPU's own prefetcher runs only so far ahead of each stream, too little for memory's latency.
+    """
+    stream_number, step = address & (STREAMS - 1) * CACHE_LINE, address & block - STREAMS * CACHE_LINE
+    within = stream_number * (block // STREAMS // CACHE_LINE) + (step >> STREAMS.bit_length() - 1)
+    return (address & -block) + block + within
 
 
 def call_kernel(address: Word, a: Word, b: Word, c: Word, d: Word, e: Word) -> None:

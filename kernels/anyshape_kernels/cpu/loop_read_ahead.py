@@ -1,0 +1,76 @@
+"""What a kernel whose passes run along the rows prefetches.
+
+The CPU's own prefetchers leave memory idle while later passes work in the cache, and they foresee neither a jump to a
+row's end nor an index. Even along a plain run they keep too few lines on their way.
+"""
+
+from __future__ import annotations
+
+from anyshape_kernels.compiler.body import Stage, is_costly
+from anyshape_kernels.compiler.loops import Access, Buffer
+from anyshape_kernels.cpu.loop_measures import IS_FAR, IS_LARGE
+from anyshape_kernels.cpu.loop_source import TileWriter
+from anyshape_kernels.dtypes import ITEMSIZE
+
+# Rows of more elements than this are a run of memory, as are those with no gaps. So many bytes are asked for ahead.
+LONG_RUN, READ_AHEAD = 1 << 13, 1 << 10
+# Runs that come from memory are asked for a block ahead. Each takes two blocks of the second-level cache.
+STAGGERED_BYTES = 64 << 10
+# In bytes. The next of a longer row would push this one out of the second-level cache.
+LONGEST_READ_AHEAD = 1 << 17
+
+
+class ReadsAhead(TileWriter):
+    def point(self, stage: Stage) -> None:
+        if stage is self.passes[min(1, len(self.passes) - 1)]:
+            for load in dict.fromkeys(expr for each in self.passes for expr in each.values):
+                if load.kind == "load" and load.access and load in self.wide:
+                    self.read_ahead(load.detail, load.access, bool(load.args))
+            for store in stage.stores:
+                if store.index and store.access.strides[-1] == 0:
+                    self.read_next_row(store.buffer, store.access, f"{IS_LARGE} and {is_whole_row(store.buffer)}")
+        super().point(stage)
+
+    def read_ahead(self, buffer: Buffer, access: Access, is_indexed: bool) -> None:
+        stride = access.strides[-1]
+        if stride not in ((0,) if is_indexed else (-1, 1)):
+            return
+        # Heavier work waits for its arithmetic, which staggering would only add to.
+        if stride != 1 or any(expr.kind == "scan" or is_costly(expr) for expr in self.wide):
+            self.read_nearby(buffer, access)
+            return
+        with self.block(f"if {IS_FAR} and {self.is_run(buffer, access)}"):
+            for line in self.cache_lines(self.corner(buffer, access)[0], buffer):
+                self.line(f"prefetch(staggered({line}, {STAGGERED_BYTES}))")
+        with self.block("else"):
+            self.read_nearby(buffer, access)
+
+    def read_nearby(self, buffer: Buffer, access: Access) -> None:
+        stride, has_one_pass = access.strides[-1], len(self.passes) == 1
+        if stride == 1 and has_one_pass:
+            self.read_on(buffer, access, IS_LARGE)
+            return
+        self.read_next_row(buffer, access, is_whole_row(buffer))
+        if stride == -1 and has_one_pass:
+            self.read_on(buffer, access, f"not ({is_whole_row(buffer)})")
+
+    def is_run(self, buffer: Buffer, access: Access) -> str:
+        down = f"down{self.number((buffer, access))}"
+        return f"((width > {LONG_RUN}) | ({down} == width * {access.strides[-1] * ITEMSIZE[buffer.dtype]}))"
+
+    def read_on(self, buffer: Buffer, access: Access, condition: str) -> None:
+        """Further along a run. What lies past the end of another row may be no part of the operand."""
+        along, down = access.strides[-1] * READ_AHEAD, f"down{self.number((buffer, access))}"
+        distance = f"({along} if {self.is_run(buffer, access)} else rows_ahead * {down})"
+        self.prefetch(f"{self.corner(buffer, access)[0]} + {distance}", buffer, condition)
+
+    def read_next_row(self, buffer: Buffer, access: Access, condition: str) -> None:
+        """In the order of memory, whichever way it will be walked."""
+        number, itemsize = self.number((buffer, access)), ITEMSIZE[buffer.dtype]
+        start = f"at{number} + (row + 1) * down{number}" + f" - (columns - 1) * {itemsize}" * (access.strides[-1] == -1)
+        self.prefetch(f"{start} + column * {itemsize}", buffer, condition)
+
+
+def is_whole_row(buffer: Buffer) -> str:
+    """Whether the next row is what a tile reads next, and is short enough to ask for."""
+    return f"columns == width and columns < {LONGEST_READ_AHEAD // ITEMSIZE[buffer.dtype]}"
