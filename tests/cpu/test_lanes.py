@@ -69,6 +69,15 @@ def test_casts(source):
         assert_same(got, converted(x, source, target), target)
 
 
+def test_integers_on_both_sides_of_what_a_float64_holds():
+    """Whole vectors of one size, since a single large lane sends its vector the slow way."""
+    sizes = np.array([2**bits + step for bits in (24, 31, 50, 51, 52, 53, 62) for step in (-2, -1, 0, 1, 3)])
+    a, b = (side.repeat(4) for side in np.meshgrid([*sizes, *-sizes], [1, -3, 7, 2**51 - 1, -(2**51), 2**51 + 1]))
+    wanted = {f'cast(a, "{target}")': a.astype(target) for target in ("float32", "float64")}
+    quotient = abs(a) // abs(b) * np.sign(a) * np.sign(b)
+    assert_formulas("int64", a, b, {**wanted, "quot(a, b)": quotient, "rem(a, b)": a - quotient * b})
+
+
 def assert_formulas(dtype, a, b, wanted):
     formulas = {formula: want.dtype.name for formula, want in wanted.items()}
     for formula, got in pointwise(formulas, dtype, 4)(a, b).items():
@@ -164,6 +173,7 @@ def test_memory_past_the_count_is_untouched(dtype, n, fenced):
         store(stored + {size}, v, count)
         store_strided(stored + {(n + 3) * size}, frame[5], v, count)
         scatter(ramp(stored + {(2 * n + 5) * size}, {size}, {n}), v, count, "")
+        store_strided(stored + {(4 * n + 6) * size}, {-size}, v, count)
     """)
     page, rng = fenced.view(NUMPY[dtype]), np.random.default_rng(5)
     for count in [-(2**40), -1, *range(n + 2), 2**40]:
@@ -174,6 +184,7 @@ def test_memory_past_the_count_is_untouched(dtype, n, fenced):
         want_loaded, want_stored = np.zeros((4, n), NUMPY[dtype]), stored.reshape(4, -1).copy()
         want_loaded[:, :lanes] = [values, values, values, values[::-1]]
         want_stored[:3, 1 : 1 + lanes] = values
+        want_stored[3, n + 1 - lanes : n + 1] = values[::-1]
         run(count, end - lanes * size, end - size, loaded, stored, size)
         assert loaded[: 4 * n].tobytes() == want_loaded.tobytes()
         assert stored.tobytes() == want_stored.tobytes()

@@ -81,6 +81,16 @@ def test_top_k(engine, dtype, length, k):
     assert_top(engine, data(dtype, (2, length)), k)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float32", "float64", "int64"])
+@pytest.mark.parametrize("length", [sort.FEW + 1, 41, 700, sort.PART + 2, 3 * sort.PART + sort.FEW])
+def test_a_few_best(engine, dtype, length):
+    """The last part of a long row may hold fewer than k, and the worst value there is may be among the best."""
+    alike = np.repeat(edges(dtype)[:, None], length, 1)
+    for k in (1, 5, sort.FEW, sort.FEW + 1):
+        for x in (data(dtype, (3, length)), *np.array_split(alike, 4)):
+            assert_top(engine, x, k)
+
+
 @pytest.mark.parametrize("dtype", ["int8", "float32", "int64"])
 @pytest.mark.parametrize("axis", [0, 1])
 def test_strided_rows(engine, dtype, axis):

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from anyshape_kernels.compiler.boxes import Box, around, dense_box
 from anyshape_kernels.compiler.exprs import Exprs, Move, Unmovable, half_behind, walk
 from anyshape_kernels.compiler.loops import Access, Buffer, Combine, Expr, Fault, Loop, Routine, Store, View, Work
 from anyshape_kernels.compiler.strides import (
@@ -38,6 +39,8 @@ HEAVIEST = 48
 # As light as a load and a cast: cheaper to repeat than to store.
 LIGHT = 2
 QUICK, QUICK_STEPS = frozenset({"cast", "lt", "le", "and_", "add", "sub", "mul"}), 6
+# From this many elements, writing each of a padded result only once repays the several loops that it takes.
+PADDED_ONCE = 1 << 18
 # Each routine's results are zero when one of these operands is empty.
 VANISHES_WITH = {"matmul": (0,), "attention": (2,), "attention_grad": (2, 3), "argsort": (), "gather_tree": ()}
 # The operands that it reads as halves.
@@ -250,10 +253,25 @@ class Lowering:
 
     def pad(self, out: Value, x: Lazy, starts: Shape, steps: Shape, value: Any, **_: Any) -> Lazy:
         buffer, whole = Buffer(out.dtype, product(out.shape)), contiguous(out.shape)
-        if not same(product(x.shape), buffer.size):
-            self.emit(buffer, whole, self.filled(out.dtype, out.shape, value))
-        self.emit(buffer, sliced(whole, starts, steps), x)
+        window, ones = sliced(whole, starts, steps), (1,) * len(starts)
+        blanks: list[Box] = [] if same(product(x.shape), buffer.size) else [Box((0,) * len(starts), out.shape)]
+        if blanks and buffer.size >= PADDED_ONCE and (box := dense_box(out.shape, starts, x.shape, steps)):
+            blanks = around(box, out.shape)
+            if steps != ones:
+                window = Access(sliced(whole, box.starts, ones).offset, (*window.strides, 1))
+                x = self.spaced(x, steps[-1], starts[-1] - box.starts[-1], value)
+        for blank in blanks:
+            self.emit(buffer, sliced(whole, blank.starts, ones), self.filled(out.dtype, blank.shape, value))
+        self.emit(buffer, window, x)
         return self.loaded(buffer, out.shape)
+
+    def spaced(self, x: Lazy, step: Dim, place: Dim, value: Any) -> Lazy:
+        """With a new last axis of `step` elements, which hold `value` but for the one at `place`."""
+        shape, dtype = (*x.shape, step), x.expr.dtype
+        repeated = self.viewed(self.stored(x), shape, lambda access: Access(access.offset, (*access.strides, 0)))
+        places = self.computed("position", "int64", shape, (), None, Access(0, (*(0,) * len(x.shape), 1)))
+        is_own = self.computed("apply", "bool", shape, (places, self.filled("int64", shape, place)), "eq")
+        return self.computed("apply", dtype, shape, (is_own, repeated, self.filled(dtype, shape, value)), "select")
 
     def concat(self, out: Value, *parts: Lazy, axis: int) -> Lazy:
         buffer, whole = Buffer(out.dtype, product(out.shape)), contiguous(out.shape)

@@ -30,6 +30,8 @@ from anyshape_kernels.dtypes import DType
 # A packed block of b, BLOCK_DEPTH rows of BLOCK_BYTES, stays in the second-level cache while all of a passes by.
 BLOCK_DEPTH = 384
 BLOCK_BYTES = 16 * REGISTER_BYTES
+# Each block of b packs a transposed a anew, which fewer columns would not repay.
+FEWEST_TURNED_COLUMNS = 128
 # Where a is a half or is not contiguous along k, as many of its rows are packed at once as give a column these bytes.
 BLOCK_COLUMN_BYTES = 384
 # Up to this depth the first-level cache holds a tile of a, whatever its strides.
@@ -49,7 +51,8 @@ DOT_DEPTH_BYTES, REREAD_DEPTH_BYTES = 16 << 10, 3 << 10
 # Enough scratch for any sizes. A block may be a third deeper than its bound.
 ROW_PADDING = 2 * CACHE_LINE
 MOST_SCRATCH = max(
-    BLOCK_DEPTH * (BLOCK_BYTES + BLOCK_COLUMN_BYTES) * 4 // 3 + BLOCK_COLUMN_BYTES // 4 * ROW_PADDING,
+    BLOCK_DEPTH * (max(BLOCK_BYTES, 8 * FEWEST_TURNED_COLUMNS) + BLOCK_COLUMN_BYTES) * 4 // 3
+    + BLOCK_COLUMN_BYTES // 4 * ROW_PADDING,
     max(DOT_ROWS[0] * DOT_DEPTH_BYTES, STREAMED_ROWS * REREAD_DEPTH_BYTES) * 4 // 3 + STREAMED_ROWS * ROW_PADDING,
 )
 
@@ -123,7 +126,7 @@ def multiply(
     packs_a = a.itemsize != size or (a.column != size and (dots or k > SHALLOW))
 
     in_eight_bytes = 2 if size == 4 else 1
-    width = BLOCK_BYTES // 8 * in_eight_bytes if packs_b else n
+    width = max(BLOCK_BYTES // 8 * in_eight_bytes, FEWEST_TURNED_COLUMNS * packs_a) if packs_b else n
     if dots:
         depth = (DOT_DEPTH_BYTES if m <= DOT_ROWS[0] else REREAD_DEPTH_BYTES) // 8 * in_eight_bytes
     else:

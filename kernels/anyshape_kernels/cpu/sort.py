@@ -2,7 +2,7 @@
 
 A tile sorts whole rows in its scratch. Where rows are too few or too long for that, it sorts a part of a row, and
 later steps merge the parts in pairs, each tile making its own stretch of the result. If all of such a row is wanted,
-it goes to the radix sort instead (see sort_radix.py). A few best are picked in registers, and short rows may be counted.
+it goes to the radix sort instead (see sort_radix.py). Short rows may be counted, and a few best take no merging.
 """
 
 from __future__ import annotations

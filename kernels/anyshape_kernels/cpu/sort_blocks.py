@@ -178,7 +178,7 @@ def select_few(
 def sort_by_counting(
     target: Word, wanted: Word, source: Word, stride: Word, count: Word, flip: Word, scratch: Word, dtype: str
 ) -> None:
-    """Writes the first `wanted` indices of a few blocks of elements: each one's place is the number that go before it."""
+    """Writes the first `wanted` indices of a few blocks of elements: a place is the number that go before it."""
     n, zero = BLOCK_WORDS // 2, count.like(0)
     keys, order = scratch, scratch + (count + n) * 8
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from anyshape_kernels.cpu.lanes.floats import is_over_51_bits, small_to_float64, small_to_int64
 from anyshape_kernels.cpu.lanes.vector import Vec, repeat, select, unless
 
 _HALF_SIGN = 1 << 15
@@ -76,14 +77,16 @@ def quot(a: Vec, b: Vec) -> Vec:
     traps = b.eq(0) | b.eq(-1) if a.kind == "int" else b.eq(0)
     divisor = select(traps, 1, b)
 
-    def through(real: str, whole: str) -> Vec:
-        """No CPU divides integer vectors, but a float with bits to spare never rounds up to the next whole number."""
-        return (a.to(real) / divisor.to(real)).to(whole).to(a.dtype)
-
+    # No CPU divides integer vectors, but a float with bits to spare never rounds up to the next whole number.
     if a.bits == 64:
-        quotient = unless(abs(a).as_uint() >= 2**52, lambda: a // divisor, lambda: through("float64", a.dtype))
+        quotient = unless(
+            is_over_51_bits(a) | is_over_51_bits(divisor),
+            lambda: a // divisor,
+            lambda: small_to_int64(trunc(small_to_float64(a) / small_to_float64(divisor))).view(a.dtype),
+        )
     else:
-        quotient = through("float64", a.dtype) if a.bits == 32 else through("float32", "int32")
+        real, whole = ("float64", a.dtype) if a.bits == 32 else ("float32", "int32")
+        quotient = (a.to(real) / divisor.to(real)).to(whole).to(a.dtype)
     return select(traps, a * b, quotient)
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from anyshape_kernels.cpu.lanes.features import BFLOAT16, F16C
-from anyshape_kernels.cpu.lanes.floats import by_512_bits
+from anyshape_kernels.cpu.lanes.features import AVX512, BFLOAT16, F16C
+from anyshape_kernels.cpu.lanes.floats import by_512_bits, is_over_51_bits, small_to_float64
 from anyshape_kernels.cpu.lanes.vector import (
     ELEMENTS,
     BFloat16Type,
@@ -34,6 +34,8 @@ def cast(v: Vec, dtype: str) -> Vec:
         return v.ne(0)
     if v.kind == "bool" and kind == "float":
         return select(v, constant(1, dtype, v.n), 0)
+    if v.kind != "float" and v.bits == 64 and kind == "float" and v.n > 1 and not AVX512:
+        return unless(is_over_51_bits(v), lambda: v.to(dtype), lambda: small_to_float64(v).to(dtype))
     return _saturate(v, dtype) if v.kind == "float" and kind != "float" else v.to(dtype)
 
 

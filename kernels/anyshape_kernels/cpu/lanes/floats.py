@@ -9,7 +9,7 @@ from fractions import Fraction
 from llvmlite import ir
 
 from anyshape_kernels.cpu.lanes.features import AVX512
-from anyshape_kernels.cpu.lanes.vector import Vec, call, fma, numbers, select
+from anyshape_kernels.cpu.lanes.vector import Vec, call, constant, fma, numbers, select
 
 # By width: the stored bits of the mantissa, and the exponent's bias.
 MANTISSA = {32: 23, 64: 52}
@@ -44,6 +44,24 @@ def nearest_multiple(x: Vec, step: Fraction) -> tuple[Vec, Vec]:
     shifter = 1.5 * 2.0 ** MANTISSA[x.bits]
     shifted = fma(x, float(1 / step), shifter)
     return shifted - shifter, shifted.as_int()
+
+
+# With this added, a float64 of up to 51 bits holds its whole part in the low bits. Only AVX-512 converts vectors of
+# 64-bit integers itself.
+_SHIFTER = 1.5 * 2.0**52
+
+
+def is_over_51_bits(whole: Vec) -> Vec:
+    return ((whole + (1 << 51 if whole.kind == "int" else 0)).as_uint() >> (52 if whole.kind == "int" else 51)).ne(0)
+
+
+def small_to_float64(whole: Vec) -> Vec:
+    shifter = constant(_SHIFTER, "float64", whole.n)
+    return (whole.as_int() + shifter.as_int()).view("float64") - shifter
+
+
+def small_to_int64(whole: Vec) -> Vec:
+    return (whole + _SHIFTER).as_int() - whole.like(_SHIFTER).as_int()
 
 
 def subtract_multiple(x: Vec, n: Vec, step: Sequence[float]) -> Vec:
