@@ -51,6 +51,12 @@ class Outcome:
     seconds: dict[str, float]
     # Of the bandwidth, if it was asked for and we write anything.
     share: float | None
+    # The bytes that it must read and write.
+    moved: int
+
+    @property
+    def bytes_a_second(self) -> float:
+        return self.moved / self.seconds[OURS]
 
     def ratio(self, *rivals: str) -> float | None:
         """The time of the fastest of these peers, over ours."""
@@ -79,14 +85,10 @@ def contest(
     seconds = best_of(once, bench.race(calls, **timing))
     if min(seconds.get(name, math.inf) for name in PEERS) < CLOSE * seconds[OURS]:
         seconds = best_of(seconds, bench.race(calls, rounds=5, batch=0.004))
-    share = share_of_bandwidth(bench, ours, calls[OURS]) if streams else None
-    return Outcome(ours.op, shapes(case) or shape_text(outputs[0]), seconds, share)
-
-
-def share_of_bandwidth(bench: Bench, case: Case, call: Callable[[], object]) -> float | None:
-    specs = {name: Spec(x.dtype, x.shape) for name, x in case.tensors.items()}
-    read, written = limits.bytes_to_move(bench, case.program, specs)
-    return limits.share_of_bandwidth(bench, call, read, written, rounds=4) if written else None
+    specs = {name: Spec(x.dtype, x.shape) for name, x in ours.tensors.items()}
+    read, written = limits.bytes_to_move(bench, ours.program, specs)
+    share = limits.share_of_bandwidth(bench, calls[OURS], read, written, rounds=4) if streams and written else None
+    return Outcome(ours.op, shapes(case) or shape_text(outputs[0]), seconds, share, read + written)
 
 
 def best_of(earlier: dict[str, float], later: dict[str, float]) -> dict[str, float]:

@@ -9,14 +9,15 @@ from numba import njit
 
 from anyshape_kernels.compiler import arena
 from anyshape_kernels.compiler.exprs import reads, writes
-from anyshape_kernels.cpu.lanes import REGISTER_BYTES, add, first, fma, fold, load, splat, store
+from anyshape_kernels.cpu.lanes import REGISTER_BYTES, add, first, fma, fold, load, splat, store, stream
+from anyshape_kernels.cpu.lanes.memory import CACHE_LINE
 from anyshape_kernels.dtypes import ITEMSIZE
 from anyshape_kernels.program import Program
 from anyshape_kernels.tensor import Spec, Tensor
 from anyshape_kernels.tracing import trace
 from benchmarks.bench import Bench
 
-LANES = REGISTER_BYTES // 4
+LANES, LINE_LANES = REGISTER_BYTES // 4, CACHE_LINE // 4
 # Enough independent chains to fill two FMA units whose latency is up to five cycles, within 16 registers.
 CHAINS = 12
 BYTES_IN_A_RUN = 1 << 28
@@ -46,6 +47,15 @@ def read_two_write_one(start: int, nbytes: int, passes: int) -> None:
     for _ in range(passes):
         for at in range(start, start + part, REGISTER_BYTES):
             store(at + 2 * part, add(load(at, "float32", LANES), load(at + part, "float32", LANES)))
+
+
+@njit(nogil=True)
+def write(start: int, nbytes: int, passes: int) -> None:
+    """Past the caches, so that nothing is read."""
+    ones = splat(1, "float32", LINE_LANES)
+    for _ in range(passes):
+        for at in range(start, start + nbytes, CACHE_LINE):
+            stream(at, ones, LINE_LANES, 1)
 
 
 @njit(nogil=True)
@@ -88,11 +98,21 @@ def bandwidth(bench: Bench, loop: PlainLoop, footprint: int, threads: int) -> fl
 
 
 def share_of_bandwidth(bench: Bench, call: Call, read_bytes: int, written_bytes: int, rounds: int) -> float:
-    """How near a call comes to a plain loop over as many bytes. They take turns, as a host's bandwidth drifts."""
-    loop, needed = read if written_bytes < read_bytes / 100 else read_two_write_one, read_bytes + written_bytes
-    with passing(bench, loop, needed, bench.threads) as (plain, moved):
-        seconds = bench.race({"call": call, "loop": plain}, rounds, batch=0.01)
-    return needed / seconds["call"] / (moved / seconds["loop"])
+    """How near a call comes to a plain loop over as many bytes. They take turns, as a host's bandwidth drifts.
+
+    A CPU may write more slowly than it reads, so a call that writes more than it reads is held to the slower of that
+    loop and one that only writes its results.
+    """
+    loops = {read if written_bytes < read_bytes / 100 else read_two_write_one: read_bytes + written_bytes}
+    if written_bytes > read_bytes:
+        loops[write] = written_bytes
+
+    def share(loop: PlainLoop, needed: int) -> float:
+        with passing(bench, loop, needed, bench.threads) as (plain, moved):
+            seconds = bench.race({"call": call, "loop": plain}, rounds, batch=0.01)
+        return needed / seconds["call"] / (moved / seconds["loop"])
+
+    return max(share(*each) for each in loops.items())
 
 
 def bytes_to_move(bench: Bench, program: Program, specs: Mapping[str, Spec]) -> tuple[int, int]:

@@ -7,7 +7,7 @@ import numpy as np
 import anyshape
 from anyshape import Handle, ops
 from anyshape_kernels.program import Call, Program
-from benchmarks import peers
+from benchmarks import limits, peers
 from benchmarks.bench import Bench, near
 from benchmarks.contest import agree
 from benchmarks.inputs import aligned
@@ -24,7 +24,8 @@ METHOD = f"""\
 BERT-base ({LAYERS} layers, {WIDTH} wide, {HEADS} heads) with random float32 weights, as one graph from tokens to
 the last hidden states. All sentences of a batch but the first are padded and masked. The peer is `BertModel` of
 `transformers`, eager and in inference mode, and our results are checked against it. The client sends tokens over HTTP
-to a server that keeps the weights, and receives the states. The contenders take turns, and the best batch counts."""
+to a server that keeps the weights, and receives the states. The contenders take turns, and the best batch counts.
+The share of the peak counts only the products with the layers' weights."""
 
 
 def encode(weights: Mapping[str, Handle], tokens: Handle, segments: Handle, mask: Handle) -> Handle:
@@ -97,7 +98,9 @@ def measure_batch(bench: Bench, model: Any, weights: Mapping[str, np.ndarray], r
     seconds = bench.race({"local": local, "client": lambda: remote(**given), "peer": peer}, rounds=5, batch=0.1)
     ratios = [seconds["peer"] / seconds[way] for way in ("local", "client")]
     judged = [verdict(f"{ratio:.2f}, of {TARGET}", ratio >= TARGET) for ratio in ratios]
-    return [name, "x".join(map(str, tokens.shape)), *map(duration, seconds.values()), *judged]
+    multiplied = sum(x.size for key, x in weights.items() if key.startswith("encoder") and x.ndim == 2)
+    share = 2 * multiplied * tokens.numel() / seconds["local"] / limits.peak_flops(bench, bench.threads)
+    return [name, "x".join(map(str, tokens.shape)), *map(duration, seconds.values()), *judged, f"{share:.0%}"]
 
 
 def measure(bench: Bench) -> str:
@@ -117,5 +120,6 @@ def measure(bench: Bench) -> str:
         "PyTorch",
         "Ratio in process",
         "Through the client",
+        "Of the FMA peak",
     ]
     return f"{METHOD}\n\n{table(header, rows)}"

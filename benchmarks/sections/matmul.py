@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from anyshape_kernels.cpu.lanes.features import BFLOAT16
 from benchmarks import peers
 from benchmarks.bench import Bench, near
 from benchmarks.contest import OURS, agree, roughly_agree
@@ -22,11 +23,11 @@ choose its own kernels. PyTorch uses MKL, and oneDNN for bfloat16. The ratio is 
 halves to our own float32."""
 CHECKED_ROWS = 16
 TARGET = 0.95
-# PyTorch's float16 takes many seconds on a CPU that has no arithmetic for it.
+# PyTorch takes many seconds for halves that the CPU has no arithmetic for.
 RIVALS = {
     "float32": ("OpenBLAS", "PyTorch"),
     "float64": ("OpenBLAS", "PyTorch"),
-    "bfloat16": ("PyTorch",),
+    "bfloat16": ("PyTorch",) if BFLOAT16 else (),
     "float16": (),
 }
 CONTENDERS = (OURS, "OpenBLAS", "PyTorch")

@@ -48,8 +48,11 @@ that hand an input on, such as `add_grad` or an integer `floor`. Their ratios re
 
 The share of the bandwidth is the bytes that an op must read and write in a second, over those of a plain loop that
 takes turns with it. That loop writes through the caches, so an op that streams its result past them can reach about
-130%. The share is given at the DRAM size for all but products, sorts, indexing and random numbers, so it includes some
-ops that are bound by their arithmetic."""
+130%. An op that writes more than it reads is held to the slower of that loop and one that only writes. The share is
+given at the DRAM size for all but products, sorts, indexing and random numbers."""
+BOUNDS = """\
+The last column is the op's speed at the cache size, as a share of the same bandwidth. Below 100%, its instructions
+could not keep up with memory even if they never waited for it."""
 
 
 class Result(NamedTuple):
@@ -155,6 +158,17 @@ def details(results: list[Result]) -> str:
     return table(["Op", "Dtype", "Shape", OURS, *PEERS, "Ratio", "Of the bandwidth"], rows)
 
 
+def short_of_bandwidth(results: list[Result]) -> str:
+    cached = {(each.outcome.op, each.dtype): each.outcome.bytes_a_second for each in results if each.size == "cache"}
+    rows = []
+    for _, dtype, outcome, ratio, share in results:
+        if share and share < BANDWIDTH_TARGET:
+            without_memory = share * cached[outcome.op, dtype] / outcome.bytes_a_second
+            bound = "instructions" if without_memory < 1 else "memory"
+            rows.append([bound, f"`{outcome.op}`", dtype, ratio_text(ratio), f"{share:.0%}", f"{without_memory:.0%}"])
+    return table(["Bound by", "Op", "Dtype", "Ratio", "Of the bandwidth", "From the cache"], sorted(rows))
+
+
 def measure(bench: Bench) -> str:
     measured = {op: list(measure_op(bench, op)) for op in OPS if bench.wants(op)}
     results = [result for of_op in measured.values() for result in of_op]
@@ -171,5 +185,6 @@ def measure(bench: Bench) -> str:
         families(ratios),
         f"### Each op\n\n{grid(measured)}",
         f"### Contests below {FLOOR}x\n\n{details(losses) if losses else 'None.'}",
+        f"### Contests below {BANDWIDTH_TARGET:.0%} of the bandwidth\n\n{BOUNDS}\n\n{short_of_bandwidth(results)}",
     ]
     return "\n\n".join(parts)
