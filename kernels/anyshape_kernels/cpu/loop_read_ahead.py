@@ -6,6 +6,8 @@ row's end nor an index. Even along a plain run they keep too few lines on their 
 
 from __future__ import annotations
 
+import functools
+
 from anyshape_kernels.compiler.body import Stage, is_costly
 from anyshape_kernels.compiler.loops import Access, Buffer
 from anyshape_kernels.cpu.loop_measures import IS_FAR, IS_LARGE
@@ -16,16 +18,24 @@ from anyshape_kernels.dtypes import ITEMSIZE
 LONG_RUN, READ_AHEAD = 1 << 13, 1 << 10
 # Runs that come from memory are asked for a block ahead. Each takes two blocks of the second-level cache.
 STAGGERED_BYTES = 64 << 10
+# More operands are streams enough as they are.
+MOST_STAGGERED = 2
 # In bytes. The next of a longer row would push this one out of the second-level cache.
 LONGEST_READ_AHEAD = 1 << 17
 
 
 class ReadsAhead(TileWriter):
+    @functools.cached_property
+    def fresh_reads(self) -> list[tuple[Buffer, Access, bool]]:
+        """Each with whether it has an index. A row that all the rows share is in the cache already."""
+        values = dict.fromkeys(expr for stage in self.passes for expr in stage.values if expr in self.wide)
+        reads = [(expr.detail, expr.access, bool(expr.args)) for expr in values if expr.kind == "load" and expr.access]
+        return [read for read in reads if read[1].strides[-2] != 0 or read[2]] or reads
+
     def point(self, stage: Stage) -> None:
         if stage is self.passes[min(1, len(self.passes) - 1)]:
-            for load in dict.fromkeys(expr for each in self.passes for expr in each.values):
-                if load.kind == "load" and load.access and load in self.wide:
-                    self.read_ahead(load.detail, load.access, bool(load.args))
+            for buffer, access, is_indexed in self.fresh_reads:
+                self.read_ahead(buffer, access, is_indexed)
             for store in stage.stores:
                 if store.index and store.access.strides[-1] == 0:
                     self.read_next_row(store.buffer, store.access, f"{IS_LARGE} and {is_whole_row(store.buffer)}")
@@ -36,7 +46,8 @@ class ReadsAhead(TileWriter):
         if stride not in ((0,) if is_indexed else (-1, 1)):
             return
         # Heavier work waits for its arithmetic, which staggering would only add to.
-        if stride != 1 or any(expr.kind == "scan" or is_costly(expr) for expr in self.wide):
+        is_heavy = any(expr.kind == "scan" or is_costly(expr) for expr in self.wide)
+        if stride != 1 or is_heavy or len(self.fresh_reads) > MOST_STAGGERED:
             self.read_nearby(buffer, access)
             return
         with self.block(f"if {IS_FAR} and {self.is_run(buffer, access)}"):
