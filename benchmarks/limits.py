@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 from numba import njit
 
@@ -50,12 +51,14 @@ def read_two_write_one(start: int, nbytes: int, passes: int) -> None:
 
 
 @njit(nogil=True)
-def write(start: int, nbytes: int, passes: int) -> None:
-    """Past the caches, so that nothing is read."""
+def write(past_the_caches: int, start: int, nbytes: int, passes: int) -> None:
     ones = splat(1, "float32", LINE_LANES)
     for _ in range(passes):
         for at in range(start, start + nbytes, CACHE_LINE):
-            stream(at, ones, LINE_LANES, 1)
+            stream(at, ones, LINE_LANES, past_the_caches)
+
+
+WRITERS = partial(write, 0), partial(write, 1)
 
 
 @njit(nogil=True)
@@ -101,18 +104,16 @@ def share_of_bandwidth(bench: Bench, call: Call, read_bytes: int, written_bytes:
     """How near a call comes to a plain loop over as many bytes. They take turns, as a host's bandwidth drifts.
 
     A CPU may write more slowly than it reads, so a call that writes more than it reads is held to the slower of that
-    loop and one that only writes its results.
+    loop and the best one that only writes its results.
     """
-    loops = {read if written_bytes < read_bytes / 100 else read_two_write_one: read_bytes + written_bytes}
-    if written_bytes > read_bytes:
-        loops[write] = written_bytes
 
     def share(loop: PlainLoop, needed: int) -> float:
         with passing(bench, loop, needed, bench.threads) as (plain, moved):
             seconds = bench.race({"call": call, "loop": plain}, rounds, batch=0.01)
         return needed / seconds["call"] / (moved / seconds["loop"])
 
-    return max(share(*each) for each in loops.items())
+    of_all = share(read if written_bytes < read_bytes / 100 else read_two_write_one, read_bytes + written_bytes)
+    return max(of_all, min(share(loop, written_bytes) for loop in WRITERS)) if written_bytes > read_bytes else of_all
 
 
 def bytes_to_move(bench: Bench, program: Program, specs: Mapping[str, Spec]) -> tuple[int, int]:

@@ -48,11 +48,11 @@ that hand an input on, such as `add_grad` or an integer `floor`. Their ratios re
 
 The share of the bandwidth is the bytes that an op must read and write in a second, over those of a plain loop that
 takes turns with it. That loop writes through the caches, so an op that streams its result past them can reach about
-130%. An op that writes more than it reads is held to the slower of that loop and one that only writes. The share is
-given at the DRAM size for all but products, sorts, indexing and random numbers."""
+130%. An op that writes more than it reads is held to the slower of that loop and the best that only writes. The
+share is given at the DRAM size for all but products, sorts, indexing and random numbers."""
 BOUNDS = """\
-The last column is the op's speed at the cache size, as a share of the same bandwidth. Below 100%, its instructions
-could not keep up with memory even if they never waited for it."""
+The last column is the op's speed at the cache size, as a share of the same bandwidth. Below 100%, the op would not keep
+up with memory even from the last cache, so its instructions or that cache hold it back."""
 
 
 class Result(NamedTuple):
@@ -164,7 +164,7 @@ def short_of_bandwidth(results: list[Result]) -> str:
     for _, dtype, outcome, ratio, share in results:
         if share and share < BANDWIDTH_TARGET:
             without_memory = share * cached[outcome.op, dtype] / outcome.bytes_a_second
-            bound = "instructions" if without_memory < 1 else "memory"
+            bound = "core or cache" if without_memory < 1 else "memory"
             rows.append([bound, f"`{outcome.op}`", dtype, ratio_text(ratio), f"{share:.0%}", f"{without_memory:.0%}"])
     return table(["Bound by", "Op", "Dtype", "Ratio", "Of the bandwidth", "From the cache"], sorted(rows))
 

@@ -30,14 +30,14 @@ from anyshape_kernels.dtypes import DType
 # A packed block of b, BLOCK_DEPTH rows of BLOCK_BYTES, stays in the second-level cache while all of a passes by.
 BLOCK_DEPTH = 384
 BLOCK_BYTES = 16 * REGISTER_BYTES
-# Each block of b packs a transposed a anew, which fewer columns would not repay.
-FEWEST_TURNED_COLUMNS = 128
+# Where a is packed too, that is done anew for each block of b, which fewer columns would not repay.
+FEWEST_COLUMNS_TO_PACK_A = 128
 # Where a is a half or is not contiguous along k, as many of its rows are packed at once as give a column these bytes.
 BLOCK_COLUMN_BYTES = 384
 # Up to this depth the first-level cache holds a tile of a, whatever its strides.
 SHALLOW = 128
 
-# So few rows repay no packing, not even into pairs, and so few columns take the place of the rows.
+# So few rows repay no packing into pairs, and so few columns take the place of the rows.
 FEW_ROWS = 16
 # Up to this many rows read b in place. With narrow registers, more would take too many passes over each sweep.
 IN_PLACE_ROWS = STREAMED_ROWS if AVX512 else TILE_ROWS[0]
@@ -48,11 +48,18 @@ SWEEP_DEPTH = PREFETCH_ROWS
 # The lesser depth keeps columns of b in the first-level cache when the rows take several passes over them.
 DOT_DEPTH_BYTES, REREAD_DEPTH_BYTES = 16 << 10, 3 << 10
 
+
+def block_columns(itemsize: int, packs_a: bool) -> int:
+    """Of a packed block of b, for results of 4 or 8 bytes."""
+    return max(BLOCK_BYTES // 4 if itemsize == 4 else BLOCK_BYTES // 8, FEWEST_COLUMNS_TO_PACK_A * packs_a)
+
+
+_block_columns = inner(block_columns)
+
 # Enough scratch for any sizes. A block may be a third deeper than its bound.
 ROW_PADDING = 2 * CACHE_LINE
 MOST_SCRATCH = max(
-    BLOCK_DEPTH * (max(BLOCK_BYTES, 8 * FEWEST_TURNED_COLUMNS) + BLOCK_COLUMN_BYTES) * 4 // 3
-    + BLOCK_COLUMN_BYTES // 4 * ROW_PADDING,
+    BLOCK_DEPTH * (8 * block_columns(8, True) + BLOCK_COLUMN_BYTES) * 4 // 3 + BLOCK_COLUMN_BYTES // 4 * ROW_PADDING,
     max(DOT_ROWS[0] * DOT_DEPTH_BYTES, STREAMED_ROWS * REREAD_DEPTH_BYTES) * 4 // 3 + STREAMED_ROWS * ROW_PADDING,
 )
 
@@ -126,7 +133,7 @@ def multiply(
     packs_a = a.itemsize != size or (a.column != size and (dots or k > SHALLOW))
 
     in_eight_bytes = 2 if size == 4 else 1
-    width = max(BLOCK_BYTES // 8 * in_eight_bytes, FEWEST_TURNED_COLUMNS * packs_a) if packs_b else n
+    width = _block_columns(size, packs_a) if packs_b else n
     if dots:
         depth = (DOT_DEPTH_BYTES if m <= DOT_ROWS[0] else REREAD_DEPTH_BYTES) // 8 * in_eight_bytes
     else:

@@ -52,7 +52,7 @@ FLAT_ROWS = 2
 
 PREFETCH_ROWS = 16
 PREFETCH_BYTES = 1024
-# Up to this many rows, b is read in place and once, so that the wait for memory overlaps the arithmetic.
+# Up to this many rows, b passes by only once, and the wait for memory weighs as much as the arithmetic.
 STREAMED_ROWS = 32
 # Whether a row of b may end within a register. Elsewhere a masked load is too slow for an inner loop.
 RAGGED_ROWS = AVX512

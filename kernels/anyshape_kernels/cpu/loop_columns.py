@@ -94,7 +94,7 @@ class DownColumns(TileWriter):
                 for place in [*carried.values(), *map(total, in_two_steps)]:
                     assert isinstance(place.holds, Expr)
                     self.set_aside(place, self.identity(place.holds, place.dtype, self.lanes))
-        # A block of rows shares a vector's totals and its mask, but memory is best walked in order: a row at a time.
+        # A block of rows shares a vector's totals and its mask, but memory is best walked in order, in few streams.
         in_order = f"columns >= {LONG_ROW}" + f" and {IS_FAR} and columns == width" * bool(carried)
         self.line(f"together = {ROWS_FROM_MEMORY if stage.reductions else 1} if {in_order} else {ROWS_IN_A_BLOCK}")
         with self.counting("top", "0", "rows", "together"):

@@ -10,12 +10,13 @@ import functools
 
 from anyshape_kernels.compiler.body import Stage, is_costly
 from anyshape_kernels.compiler.loops import Access, Buffer
+from anyshape_kernels.cpu.lanes.features import AVX512
 from anyshape_kernels.cpu.loop_measures import IS_FAR, IS_LARGE
 from anyshape_kernels.cpu.loop_source import TileWriter
 from anyshape_kernels.dtypes import ITEMSIZE
 
 # Rows of more elements than this are a run of memory, as are those with no gaps. So many bytes are asked for ahead.
-LONG_RUN, READ_AHEAD = 1 << 13, 1 << 10
+LONG_RUN, READ_AHEAD = 1 << 13, 4 << 10 if AVX512 else 1 << 10
 # Runs that come from memory are asked for a block ahead. Each takes two blocks of the second-level cache.
 STAGGERED_BYTES = 64 << 10
 # More operands are streams enough as they are.

@@ -9,12 +9,11 @@ import numpy as np
 from anyshape_kernels.compiler.loops import Buffer, Routine, View
 from anyshape_kernels.compiler.strides import contiguous
 from anyshape_kernels.cpu.gemm import (
-    BLOCK_BYTES,
     FEW_ROWS,
-    FEWEST_TURNED_COLUMNS,
     IN_PLACE_ROWS,
     MULTIPLIED_FOR_A_BYTE_MOVED,
     ROW_PADDING,
+    block_columns,
     blocks_source,
     multiply,
     pairs_source,
@@ -121,7 +120,7 @@ def tile_shape(matrices: Dim, m: Dim, n: Dim, itemsize: int, enough: int, turns_
     """Neither side is derived from the other, which keeps them short as symbolic expressions."""
     panel = PANEL_BYTES // itemsize
     panels, fewest_down = matrices * ceil_div(n, panel), ceil_div(m, TALLEST_TILE)
-    widest = max(BLOCK_BYTES, FEWEST_TURNED_COLUMNS * itemsize * turns_a) // PANEL_BYTES
+    widest = block_columns(itemsize, turns_a) // panel
     # Every tile also packs its rows of a transposed a, which costs more. So those are cut shorter, not narrower.
     narrowest = widest if turns_a else NARROWEST_TILE_BYTES // PANEL_BYTES
     if_shortest = minimum(narrowest, panels * (m // SHORTEST_TILE) // enough) if narrowest > 1 else 1

@@ -57,8 +57,8 @@ def _positions(x: Value, axes: Sequence[int]) -> Value:
     return positions
 
 
-# The row-major position, among its axes, of the first that is true. It is a primitive of its own because only the
-# compiler knows the sizes, and so whether narrower integers will do on the way.
+# The row-major position, among its axes, of the first that is true; one must be. It is a primitive of its own because
+# only the compiler knows the sizes, and so whether narrower integers will do on the way.
 FIRST_TRUE = Primitive(
     "first_true",
     lambda x, axes: Spec("int64", _reduce_spec(x, "minimum", axes).shape),

@@ -82,7 +82,7 @@ def quot(a: Vec, b: Vec) -> Vec:
         quotient = unless(
             is_over_51_bits(a) | is_over_51_bits(divisor),
             lambda: a // divisor,
-            lambda: small_to_int64(trunc(small_to_float64(a) / small_to_float64(divisor))).view(a.dtype),
+            lambda: small_to_int64(trunc(small_to_float64(a) / small_to_float64(divisor))),
         )
     else:
         real, whole = ("float64", a.dtype) if a.bits == 32 else ("float32", "int32")

@@ -34,7 +34,7 @@ def cast(v: Vec, dtype: str) -> Vec:
         return v.ne(0)
     if v.kind == "bool" and kind == "float":
         return select(v, constant(1, dtype, v.n), 0)
-    if v.kind != "float" and v.bits == 64 and kind == "float" and v.n > 1 and not AVX512:
+    if v.dtype == "int64" and kind == "float" and v.n > 1 and not AVX512:
         return unless(is_over_51_bits(v), lambda: v.to(dtype), lambda: small_to_float64(v).to(dtype))
     return _saturate(v, dtype) if v.kind == "float" and kind != "float" else v.to(dtype)
 

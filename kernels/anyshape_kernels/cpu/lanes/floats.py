@@ -14,6 +14,8 @@ from anyshape_kernels.cpu.lanes.vector import Vec, call, constant, fma, numbers,
 # By width: the stored bits of the mantissa, and the exponent's bias.
 MANTISSA = {32: 23, 64: 52}
 BIAS = {32: 127, 64: 1023}
+# With this added, a float that is not too large is rounded, and holds its whole part in the low bits.
+_SHIFTER = {bits: 1.5 * 2.0**mantissa for bits, mantissa in MANTISSA.items()}
 
 PI = Fraction("3.141592653589793238462643383279502884197169399375105820974944592")
 LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680009")
@@ -41,27 +43,23 @@ def pieces(number: Fraction, widths: Sequence[int]) -> list[float]:
 
 def nearest_multiple(x: Vec, step: Fraction) -> tuple[Vec, Vec]:
     """x / step rounded to a whole number, both as a float and in the low bits of an integer."""
-    shifter = 1.5 * 2.0 ** MANTISSA[x.bits]
+    shifter = _SHIFTER[x.bits]
     shifted = fma(x, float(1 / step), shifter)
     return shifted - shifter, shifted.as_int()
 
 
-# With this added, a float64 of up to 51 bits holds its whole part in the low bits. Only AVX-512 converts vectors of
-# 64-bit integers itself.
-_SHIFTER = 1.5 * 2.0**52
-
-
 def is_over_51_bits(whole: Vec) -> Vec:
-    return ((whole + (1 << 51 if whole.kind == "int" else 0)).as_uint() >> (52 if whole.kind == "int" else 51)).ne(0)
+    """Only AVX-512 converts vectors of int64, but smaller ones can go by way of the shifter."""
+    return ((whole + (1 << 51)).as_uint() >> 52).ne(0)
 
 
 def small_to_float64(whole: Vec) -> Vec:
-    shifter = constant(_SHIFTER, "float64", whole.n)
-    return (whole.as_int() + shifter.as_int()).view("float64") - shifter
+    shifter = constant(_SHIFTER[64], "float64", whole.n)
+    return (whole + shifter.as_int()).view("float64") - shifter
 
 
 def small_to_int64(whole: Vec) -> Vec:
-    return (whole + _SHIFTER).as_int() - whole.like(_SHIFTER).as_int()
+    return (whole + _SHIFTER[64]).as_int() - whole.like(_SHIFTER[64]).as_int()
 
 
 def subtract_multiple(x: Vec, n: Vec, step: Sequence[float]) -> Vec:
