@@ -12,11 +12,15 @@ from anyshape_kernels.cpu.lanes.casts import cast
 from anyshape_kernels.cpu.lanes.vector import ELEMENTS, Vec, at_least, branch, constant, numbers, select
 
 
+# Were partial vectors said to be rarer, LLVM would spill on their path, which short rows take all the time.
+FULL_FOR_A_PARTIAL = 12
+
+
 def by_count(count: Word | None, n: int, partial: Callable[[Word], Vec | None], full: Callable[[], Vec | None]) -> Any:
     """`full` if there is no count or it covers all n lanes, else `partial` of a count from 0 to n - 1."""
     if count is None or (count.literal or 0) >= n:
         return full()
-    return branch(count < n, lambda: partial(at_least(count, 0)), full)
+    return branch(count < n, lambda: partial(at_least(count, 0)), full, FULL_FOR_A_PARTIAL)
 
 
 def leading(count: Word, n: int, bits: int) -> Vec:
