@@ -11,7 +11,6 @@ from anyshape_kernels.cpu.lanes.binding import Word
 from anyshape_kernels.cpu.lanes.casts import cast
 from anyshape_kernels.cpu.lanes.vector import ELEMENTS, Vec, at_least, branch, constant, numbers, select
 
-
 # Were partial vectors said to be rarer, LLVM would spill on their path, which short rows take all the time.
 FULL_FOR_A_PARTIAL = 12
 
