@@ -7,7 +7,7 @@ from typing import NamedTuple
 from anyshape_kernels.compiler.strides import is_empty, replaced
 from anyshape_kernels.tensor import Shape
 
-# Wider gaps are quicker to fill beforehand than on the way.
+# An element and its gap become a row, and a CPU moves only rows this short in whole vectors.
 WIDEST_STEP = 4
 
 

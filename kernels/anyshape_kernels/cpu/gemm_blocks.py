@@ -200,7 +200,7 @@ class Blocks:
         offsets = [self.b.column * (p * PANEL_BYTES // self.wide_size) + within * self.size for p, within in panels]
 
         def step(left: Word, along: Word, b: Word, *totals: Vec) -> list[Vec]:
-            # Narrower tiles lose more by this than they gain, as the rows ahead push theirs out of the first cache.
+            # Narrower tiles lose more by this than they gain.
             for offset in offsets[:: CACHE_LINE // (lanes * self.size)] if AVX512 else ():
                 prefetch(b + self.b.row * PREFETCH_ROWS + offset)
             of_b = [self.read(b + offset, count if RAGGED_ROWS else None) for offset, count in zip(offsets, counts)]

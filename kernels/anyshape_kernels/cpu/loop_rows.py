@@ -16,7 +16,7 @@ from anyshape_kernels.dtypes import ITEMSIZE
 # float32 lanes take this many additions before they are emptied into float64.
 ADDS_IN_A_BLOCK = 32
 BAND_ROWS = 16
-# In bytes. CPUs from before AVX-512 are slow to start such a copy.
+# In bytes. AMD's CPUs without AVX-512 copy shorter rows quicker in a loop.
 SHORTEST_LIBRARY_COPY = 512 if AVX512 else 16 << 10
 
 
