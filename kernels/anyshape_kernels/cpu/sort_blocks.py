@@ -57,6 +57,11 @@ def _entries(keys: Vec, index: Word, words: int) -> Entries:
     return [keys << 32 | indices] if words == 1 else [keys, indices]
 
 
+def _entry_at(source: Word, index: Word, flip: Word, dtype: str, words: int) -> Entries:
+    one = index.like(1)
+    return _entries(keys_at(source, one, one, flip, dtype, 1), index, words)
+
+
 def _padded(entries: Entries, count: Word) -> Entries:
     """Lanes past the count sort last."""
     return [keep(word, count, word.like(_LAST)) for word in entries]
@@ -121,8 +126,7 @@ def enter(
 
 @expose
 def enter_one(target: Word, plane: Word, source: Word, index: Word, flip: Word, dtype: str, words: int) -> None:
-    one = index.like(1)
-    _write(target, plane, _entries(keys_at(source, one, one, flip, dtype, 1), index, words))
+    _write(target, plane, _entry_at(source, index, flip, dtype, words))
 
 
 def _contenders(bar: Word, source: Word, stride: Word, count: Word, flip: Word, dtype: str, words: int) -> Vec:
@@ -157,7 +161,7 @@ def select_few(
 
     def insert(at: Word, found: Word, *best: Vec) -> list[Vec]:
         at += across.lowest_bit(found)
-        later = _entries(keys_at(source + at * stride, stride, count, flip, dtype, 1), index + at, words)
+        later = _entry_at(source + at * stride, index + at, flip, dtype, words)
         return [found & found - 1, *_inserted(list(best), later)]
 
     def block(at: Word, bar: Word, *best: Vec) -> list[Vec]:
@@ -166,12 +170,8 @@ def select_few(
         return [at + BLOCK_WORDS // words, better[0][wanted - 1], *better]
 
     first = _sorted(_padded(_entries(keys_at(source, stride, count, flip, dtype, FEW), index, words), count))
-    _write(
-        target,
-        plane,
-        repeat(lambda at, *_: at < count, block, count.like(FEW), first[0][wanted - 1], *first)[2:],
-        wanted,
-    )
+    _, _, *best = repeat(lambda at, *_: at < count, block, count.like(FEW), first[0][wanted - 1], *first)
+    _write(target, plane, best, wanted)
 
 
 @expose
