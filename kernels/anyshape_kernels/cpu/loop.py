@@ -12,7 +12,8 @@ from anyshape_kernels.cpu.loop_measures import FAR_BYTES, is_transposed, span, w
 from anyshape_kernels.cpu.loop_rows import BAND_ROWS, AlongRows, InBands, OwnedRows
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.loop_step import TILE_POINTS, step
-from anyshape_kernels.cpu.short_axes import has_many_rows, lanes_for_short_rows, register_lanes, step_for_a_short_axis
+from anyshape_kernels.cpu.loop_streams import InStreams, InTurns, takes_turns, with_rows_side_by_side
+from anyshape_kernels.cpu.short_axes import has_many_rows, lanes_down_columns, register_lanes, step_for_a_short_axis
 from anyshape_kernels.cpu.step import Step
 from anyshape_kernels.dims import Dim, all_of, ceil_div, maximum, minimum, product
 
@@ -45,17 +46,18 @@ def schedule(loop: Loop) -> list[Step]:
     loop = as_rows_and_columns(merge_axes(loop))
     if special := step_for_a_short_axis(loop) or transposing(loop):
         return [special]
+    side_by_side = with_rows_side_by_side(loop)
+    loop = side_by_side or loop
     *outer, rows, columns = loop.shape
     if scatters_whole_rows(loop) and not has_many_rows(loop, LONGEST_UNOWNED_ROW):
         return [step_by_owners(loop)]
     if loop.axis == len(outer):
-        is_narrow = has_many_rows(loop, register_lanes(loop))
-        writer: TileWriter = DownColumns(loop, loop.axis, lanes_for_short_rows(loop) if is_narrow else None)
+        writer: TileWriter = DownColumns(loop, loop.axis, lanes_down_columns(loop))
         revisited = len(writer.passes) > 1 and bool(rows <= TALLEST_REVISITED_STRIP)
         width = strip_width(loop, writer, revisited)
         tile, tiles, points_across = (rows, width), product(outer) * ceil_div(columns, width), width
     else:
-        writer, revisited = AlongRows(loop, len(outer) + 1), False
+        writer, revisited = writer_along_rows(loop, is_side_by_side=bool(side_by_side)), False
         tile, tiles, points_across = tile_along_rows(loop, writer), product(loop.shape[:-1]), 1
     if not writer.reduces or loop.axis is None:
         return [step(loop, writer, tile)]
@@ -101,6 +103,13 @@ def step_by_owners(loop: Loop) -> Step:
     writer = OwnedRows(shared, ceil_div(loop.stores[0].buffer.size, owners))
     each = step(shared, writer, (rows, minimum(columns, TILE_POINTS)))
     return replace(each, cost=each.cost // owners)
+
+
+def writer_along_rows(loop: Loop, is_side_by_side: bool) -> TileWriter:
+    axis = len(loop.shape) - 1
+    if is_side_by_side:
+        return InStreams(loop, axis, register_lanes(loop))
+    return InTurns(loop, axis, 2 * register_lanes(loop)) if takes_turns(loop) else AlongRows(loop, axis)
 
 
 def tile_along_rows(loop: Loop, writer: TileWriter) -> tuple[Dim, Dim]:

@@ -1,4 +1,4 @@
-"""The forms of a loop's kernel for a short axis, the rows, beside a long one, along which the lanes lie.
+"""The form of a loop's kernel for a short axis, the rows, beside a long one, along which the lanes lie.
 
 Where the short axis is the dense one in memory, as in a list of points, each chunk of columns is transposed into
 scratch, and its results back. Helper kernels do that, and only they depend on the length of the short axis.
@@ -10,9 +10,8 @@ from anyshape_kernels.compiler.body import Stage, total_dtype
 from anyshape_kernels.compiler.exprs import roots, walk
 from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Store
 from anyshape_kernels.compiler.strides import same
-from anyshape_kernels.cpu.loop_columns import DownColumns, total
-from anyshape_kernels.cpu.loop_rows import AlongRows
-from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
+from anyshape_kernels.cpu.loop_columns import DownColumns
+from anyshape_kernels.cpu.loop_source import Temporary
 from anyshape_kernels.dims import Dim, hint
 from anyshape_kernels.dtypes import ITEMSIZE, DType
 
@@ -38,7 +37,9 @@ def transposed_moves(loop: Loop) -> tuple[list[Expr], list[Store]]:
     )
 
 
-class InChunks(TileWriter):
+class ShortColumns(DownColumns):
+    """Passes, if any, run down the short axis. A vector of columns goes through them all, its totals in registers."""
+
     def __init__(self, loop: Loop, axis: int):
         self.rows = loop.shape[-2]
         self.inputs, self.outputs = transposed_moves(loop)
@@ -51,16 +52,15 @@ class InChunks(TileWriter):
             for load in self.inputs:
                 assert load.access
                 self.transpose("deinterleave", load.detail, load.access, staged(load))
-            self.chunk()
+            with self.each_vector():
+                for stage in self.stages:
+                    self.write_stage(stage)
             for store in self.outputs:
                 self.transpose("interleave", store.buffer, store.access, staged(store))
             for place, number in self.places.items():
                 if not isinstance(place, Temporary) and place[1].strides[-1] != 0:
                     self.line(f"at{number} += {CHUNK} * across{number}")
             self.line(f"left -= {CHUNK}")
-
-    def chunk(self) -> None:
-        raise NotImplementedError
 
     def transpose(self, direction: str, buffer: Buffer, access: Access, scratch: Temporary) -> None:
         number, itemsize = self.number((buffer, access)), ITEMSIZE[buffer.dtype]
@@ -87,21 +87,12 @@ class InChunks(TileWriter):
         else:
             super().store(store, lanes)
 
-
-class ShortColumns(InChunks, DownColumns):
-    """Passes, if any, run down the short axis. A vector of columns goes through them all, its totals in registers."""
-
     def block_dtype(self, expr: Expr) -> DType:
         """As accurate as the total of a short row that lies along the lanes."""
         return total_dtype(expr)
 
     def final_total(self, reduction: Expr) -> str:
         return f"{self.name(reduction)}_block"
-
-    def chunk(self) -> None:
-        with self.each_vector():
-            for stage in self.stages:
-                self.write_stage(stage)
 
     def write_stage(self, stage: Stage) -> None:
         for expr in stage.row_values:
@@ -113,31 +104,6 @@ class ShortColumns(InChunks, DownColumns):
             self.start_scans(stage)
             with self.counting("row", "0", "rows"):
                 self.point(stage)
-
-
-class LongScans(InChunks, AlongRows):
-    """Scans along the long axis. Each row's total waits in scratch from one chunk to the next."""
-
-    def write(self) -> None:
-        (self.stage,) = self.stages
-        with self.counting("row", "0", "rows"):
-            for expr in self.stage.scans:
-                self.line(f"store({self.carried(expr)}, {self.identity(expr, total_dtype(expr), 1)})")
-        super().write()
-
-    def chunk(self) -> None:
-        with self.counting("row", "0", "rows"):
-            self.before_pass(self.stage)
-            for expr in self.stage.scans:
-                carried = f'load_splat({self.carried(expr)}, "{total_dtype(expr)}", {self.lanes})'
-                self.line(f"{self.name(expr)}_total = {carried}")
-            with self.each_vector():
-                self.point(self.stage)
-            for expr in self.stage.scans:
-                self.line(f"store({self.carried(expr)}, resize({self.name(expr)}_total, 1))")
-
-    def carried(self, scan: Expr) -> str:
-        return f"at{self.number(total(scan))} + row * {ITEMSIZE[total_dtype(scan)]}"
 
 
 def staged(source: Expr | Store) -> Temporary:

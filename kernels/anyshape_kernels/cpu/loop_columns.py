@@ -105,7 +105,9 @@ class DownColumns(TileWriter):
                 self.start_block(stage)
                 for expr in stage.scans:
                     self.line(f"{self.name(expr)}_total = {self.fetch(total(expr))}")
-                self.run_block(stage)
+                with self.counting("row", "top", "bottom"):
+                    self.look_ahead(stage)
+                    self.point(stage)
                 # Only now, so that a block need not wait for the one before.
                 for expr in stage.reductions:
                     name = f"{self.name(expr)}_block"
@@ -114,17 +116,6 @@ class DownColumns(TileWriter):
                     self.empty_blocks(in_two_steps)
                 for name, place in carried.items():
                     self.set_aside(place, name)
-
-    def run_block(self, stage: Stage) -> None:
-        # Light work with no totals is slowed by asking, for each row, whether to prefetch.
-        is_light = len(self.passes) == 1 and not (stage.reductions or stage.scans)
-        if is_light:
-            with self.block(f"if {IS_FAR}"), self.counting("row", "top", "bottom"):
-                self.look_ahead(stage)
-        with self.counting("row", "top", "bottom"):
-            if not is_light:
-                self.look_ahead(stage)
-            self.point(stage)
 
     def empty_blocks(self, reductions: list[Expr]) -> None:
         with self.block(f"if bottom % {ROWS_IN_A_BLOCK} == 0 or bottom == rows"):

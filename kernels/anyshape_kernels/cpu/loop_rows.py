@@ -168,6 +168,19 @@ class ShortRows(AlongRows):
         return TileWriter.streams(self, store)
 
 
+class Overlapping(ShortRows):
+    """For short rows with no totals, of at least one vector. The last vector is whole too, and repeats some points."""
+
+    def last_pass(self, stage: Stage) -> None:
+        self.line(f"column, count, end = 0, {self.lanes}, columns - {self.lanes}")
+        # LLVM cannot count the turns of this form, and so does not unroll it for rows far longer than these.
+        with self.block("while True"):
+            self.point(stage)
+            with self.block("if column == end"):
+                self.line("break")
+            self.line(f"column = column + {self.lanes} if column + {self.lanes} < end else end")
+
+
 class OwnedRows(AlongRows):
     """Scatters whole rows. The first axis counts owners: each goes through all the rows, in order, and writes those
     that fall within its `share` of the target.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from anyshape_kernels.compiler.body import is_costly
 from anyshape_kernels.compiler.loops import Buffer, Loop
 from anyshape_kernels.compiler.strides import contiguous
-from anyshape_kernels.cpu.loop_chunks import CHUNK, InChunks
+from anyshape_kernels.cpu.loop_chunks import CHUNK, ShortColumns
 from anyshape_kernels.cpu.loop_columns import DownColumns
 from anyshape_kernels.cpu.loop_measures import is_streamed, span
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
@@ -38,9 +38,9 @@ def step(
             size, strides = shared_layout(place, shape, parts, down)
             operands.append(Operand(shared.setdefault(place, Buffer(place.dtype, size)), 0, strides))
         else:
-            padded = CHUNK if isinstance(writer, InChunks) else ceil_div(tile[1], 64) * 64
+            padded = CHUNK if isinstance(writer, ShortColumns) else ceil_div(tile[1], 64) * 64
             row_bytes = 0 if place.per == "part" else padded * ITEMSIZE[place.dtype]
-            whole_strip = isinstance(writer, DownColumns | InChunks) and place.per == "point"
+            whole_strip = down and place.per == "point"
             operands.append(Operand(OWN_SCRATCH, scratch, (*outer_zeros, row_bytes if whole_strip else 0, 0)))
             scratch = scratch + row_bytes * (tile[0] if whole_strip else 1)
     if phase >= 0 and not writer.stages[phase].has_pass:

@@ -7,21 +7,19 @@ from anyshape_kernels.compiler.exprs import accesses, has_kind, roots, walk
 from anyshape_kernels.compiler.loops import Loop
 from anyshape_kernels.cpu.copies import mirroring
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES
-from anyshape_kernels.cpu.loop_chunks import CHUNK, LongScans, ShortColumns, transposed_moves
-from anyshape_kernels.cpu.loop_columns import DownColumns
+from anyshape_kernels.cpu.loop_chunks import CHUNK, ShortColumns, transposed_moves
 from anyshape_kernels.cpu.loop_measures import is_transposed, widest_element
-from anyshape_kernels.cpu.loop_rows import ShortRows
+from anyshape_kernels.cpu.loop_rows import Overlapping, ShortRows
 from anyshape_kernels.cpu.loop_source import usual_lanes
 from anyshape_kernels.cpu.loop_step import TILE_POINTS, step
+from anyshape_kernels.cpu.loop_streams import with_rows_side_by_side
 from anyshape_kernels.cpu.step import Step
-from anyshape_kernels.dims import all_of, minimum, product
+from anyshape_kernels.dims import all_of, ceil_div, minimum, product
 
 # An axis this short beside one this long gets a kernel of its own, which smaller tensors would not repay.
 SHORT, MANY_ROWS, FEW_ROWS, MANY_COLUMNS = 24, 1 << 12, 12, 1 << 15
 # Longer rows are quicker as they lie than transposed. A total along each costs more, so there it pays for longer.
 SHORT_BYTES, SHORT_REDUCED_BYTES = 60, 96
-# Starting a row costs more than a few vectors do, so those with no total are walked down in blocks, up to this length.
-ROW_BYTES_IN_BLOCKS = 192
 LONGEST_SHORT_ROW = 256
 # Fewer neighbouring rows than this would leave the lanes across them as empty as those along them.
 SHORTEST_RUN = 32
@@ -33,8 +31,8 @@ SMALL_MATRIX = 16
 
 
 def step_for_a_short_axis(loop: Loop) -> Step | None:
-    *outer, rows, columns = loop.shape
-    if loop.axis == len(outer) and all_of(rows <= FEW_ROWS, columns >= MANY_COLUMNS):
+    (rows, columns), last = loop.shape[-2:], len(loop.shape) - 1
+    if loop.axis == last - 1 and all_of(rows <= FEW_ROWS, columns >= MANY_COLUMNS):
         return step_in_chunks(loop)
     if loop.axis is None and is_transposed(loop) and has_many_short_columns(loop) and transposed_moves(loop)[0]:
         return step_in_chunks(loop)
@@ -42,16 +40,16 @@ def step_for_a_short_axis(loop: Loop) -> Step | None:
         return step_in_chunks(with_lanes_across_matrices(loop))
     may_turn = has_many_rows(loop, longest_transposed_row(loop))
     tile = TILE_POINTS // columns, columns
-    longest_in_blocks = ROW_BYTES_IN_BLOCKS // max(4, widest_element(loop))
-    is_in_blocks = loop.axis is None and not is_transposed(loop) and has_many_rows(loop, longest_in_blocks)
-    if is_in_blocks and (mirrored := mirroring(loop, tile)):
+    may_overlap = loop.axis is None and not is_transposed(loop) and has_many_rows(loop, LONGEST_SHORT_ROW)
+    if may_overlap and (mirrored := mirroring(loop, tile)):
         return mirrored
     if may_turn and (turned := with_lanes_across_rows(loop)):
         return step_in_chunks(turned)
-    if is_in_blocks:
-        return step(loop, DownColumns(loop, len(outer), lanes_for_short_rows(loop)), tile)
-    if loop.axis == len(outer) + 1 and has_many_rows(loop, LONGEST_SHORT_ROW):
-        return step(loop, ShortRows(loop, loop.axis, lanes_for_short_rows(loop)), tile)
+    if may_overlap:
+        return step(loop, Overlapping(loop, last, lanes_within_a_row(loop, usual_lanes(loop, last))), tile)
+    if loop.axis == last and has_many_rows(loop, LONGEST_SHORT_ROW):
+        loop = with_rows_side_by_side(loop) or loop
+        return step(loop, ShortRows(loop, last, lanes_for_short_rows(loop)), tile)
     return None
 
 
@@ -69,8 +67,8 @@ def has_many_short_columns(loop: Loop) -> bool:
 
 def longest_transposed_row(loop: Loop) -> int:
     moves_in_vectors = all(strides[-1] in (0, 1, -1) for _, strides in accesses(loop))
-    if loop.axis is None and moves_in_vectors and not any(map(is_costly, walk(roots(loop.stores)))):
-        return THIN
+    if loop.axis is None and moves_in_vectors:
+        return SHORT if any(map(is_costly, walk(roots(loop.stores)))) else THIN
     reduces = loop.axis == len(loop.shape) - 1 and has_kind(loop, "reduce")
     return min(SHORT, (SHORT_REDUCED_BYTES if reduces else SHORT_BYTES) // widest_element(loop))
 
@@ -86,10 +84,27 @@ def lanes_for_short_rows(loop: Loop) -> int:
     return lanes
 
 
+def lanes_within_a_row(loop: Loop, most: int) -> int:
+    """A vector takes several registers only if whole ones pass the row's end by a quarter of the row at most."""
+    lanes, columns = most, loop.shape[-1]
+    while columns < lanes or (lanes > register_lanes(loop) and 4 * ceil_div(columns, lanes) * lanes > 5 * columns):
+        lanes //= 2
+    return lanes
+
+
+def lanes_down_columns(loop: Loop) -> int | None:
+    """None where the rows are long enough for the usual ones."""
+    lanes = register_lanes(loop)
+    # A scan stores every row, and part of a vector is slow to store.
+    if has_kind(loop, "scan"):
+        return lanes_within_a_row(loop, lanes) if has_many_rows(loop, 4 * lanes) else None
+    return lanes_for_short_rows(loop) if has_many_rows(loop, lanes) else None
+
+
 def with_lanes_across_rows(loop: Loop) -> Loop | None:
-    """The loop with its rows and columns exchanged, if a form in chunks can run it and would be quicker."""
+    """The loop with its rows and columns exchanged, if the form in chunks can run it and would be quicker."""
     last = len(loop.shape) - 1
-    if loop.axis == last - 1 and not has_kind(loop, "scan"):
+    if loop.axis == last - 1:
         return None
     turned = reordered(loop, [*range(last - 1), last, last - 1])
     return None if loses_vectors(turned) and (loop.axis is None or loop.shape[-1] > THIN) else turned
@@ -122,6 +137,4 @@ def loses_vectors(turned: Loop) -> bool:
 
 def step_in_chunks(loop: Loop) -> Step:
     *outer, rows, columns = loop.shape
-    if loop.axis == len(outer) + 1:
-        return step(loop, LongScans(loop, loop.axis), (rows, columns))
     return step(loop, ShortColumns(loop, len(outer)), (rows, minimum(columns, TILE_POINTS // (rows * CHUNK) * CHUNK)))

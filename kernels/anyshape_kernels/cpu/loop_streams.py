@@ -1,0 +1,82 @@
+"""Plain totals along rows, read in several places at once.
+
+One row's last steps then overlap another's. Memory gives more too: the CPU's own prefetcher runs only so far ahead of
+each stream, and asking for lines does not make it follow another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from anyshape_kernels.compiler.body import is_costly, stages
+from anyshape_kernels.compiler.exprs import Exprs, has_kind, roots, walk
+from anyshape_kernels.compiler.loops import Access, Buffer, Loop
+from anyshape_kernels.cpu.lanes.memory import STREAMS
+from anyshape_kernels.cpu.loop_measures import FAR_BYTES, LARGE_BYTES, span
+from anyshape_kernels.cpu.loop_rows import AlongRows
+from anyshape_kernels.dims import Dim, all_of, ceil_div
+
+# Each stream has a copy of a row's work.
+MOST_VALUES = 8
+# With fewer, the rows that are done twice would count.
+FEWEST_ROWS = 128
+# Parts of a shorter one would end before the prefetcher had found them.
+SHORTEST_ROW_IN_TURNS = 1 << 15
+
+
+def is_plain_total(loop: Loop) -> bool:
+    """Whether it is one light pass along the dense rows of one operand, which stores only what a row has one of."""
+    last = len(loop.shape) - 1
+    # A check must report the first offender.
+    if loop.axis != last or not has_kind(loop, "reduce") or has_kind(loop, "check"):
+        return False
+    first, *later = stages(loop, last, keep_costly=False)
+    reads = [(expr.access.strides[-1], expr.args) for expr in first.values if expr.kind == "load" and expr.access]
+    is_one_pass = not (first.stores or first.scans or any(stage.has_pass for stage in later))
+    is_light = len(walk(roots(loop.stores))) <= MOST_VALUES and not any(map(is_costly, first.values))
+    return is_one_pass and is_light and reads == [(1, ())]
+
+
+def with_rows_side_by_side(loop: Loop) -> Loop | None:
+    """Each row does the work of one from each of `STREAMS` parts. The last part may repeat rows of the one before."""
+    *outer, rows, columns = loop.shape
+    if not (is_plain_total(loop) and all_of(rows >= FEWEST_ROWS, span(loop) >= LARGE_BYTES)):
+        return None
+    share, exprs = ceil_div(rows, STREAMS), Exprs()
+
+    def part(start: Dim) -> Loop:
+        def moved(access: Access) -> Access:
+            return Access(access.offset + start * access.strides[-2], access.strides)
+
+        return exprs.moved_loop(loop, (*outer, share, columns), loop.axis, moved)
+
+    parts = [part(number * share) for number in range(STREAMS - 1)] + [part(rows - share)]
+    return replace(parts[0], stores=[store for each in parts for store in each.stores])
+
+
+def takes_turns(loop: Loop) -> bool:
+    return is_plain_total(loop) and bool(all_of(span(loop) >= FAR_BYTES, loop.shape[-1] >= SHORTEST_ROW_IN_TURNS))
+
+
+class InStreams(AlongRows):
+    def read_ahead(self, buffer: Buffer, access: Access, is_indexed: bool) -> None:
+        """Asking for lines would only take the buffers that the streams need."""
+
+
+class InTurns(InStreams):
+    """For a few long rows. It takes the vectors of a row from `STREAMS` parts in turn."""
+
+    @contextmanager
+    def each_vector(self, start: str | None = "0", stop: str = "columns") -> Iterator[None]:
+        turn = STREAMS * self.lanes
+        # An odd number of vectors keeps the parts out of each other's cache sets.
+        self.line(f"share = (columns // {turn} - 1 | 1) * {self.lanes}")
+        with self.counting("column", start, stop, self.lanes):
+            self.line("taken = column")
+            with self.block(f"if taken < {STREAMS} * share"):
+                self.line(f"column = (taken // {self.lanes} & {STREAMS - 1}) * share + taken // {turn} * {self.lanes}")
+            self.line("count = columns - column")
+            yield
+            self.line("column = taken")
