@@ -7,9 +7,8 @@ from anyshape_kernels.compiler.exprs import roots
 from anyshape_kernels.compiler.loops import Access, Expr
 from anyshape_kernels.compiler.writer import block_dtype, converted
 from anyshape_kernels.cpu.lanes.features import AVX512
-from anyshape_kernels.cpu.lanes.memory import CACHE_LINE
 from anyshape_kernels.cpu.loop_measures import IS_FAR
-from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
+from anyshape_kernels.cpu.loop_source import ADDS_IN_A_BLOCK, Temporary, TileWriter
 from anyshape_kernels.cpu.step import FIRST_ROW
 from anyshape_kernels.dtypes import ITEMSIZE
 
@@ -18,7 +17,6 @@ ROWS_IN_A_BLOCK = 16
 LONG_ROW = 512
 # Totals take so many whole rows from memory at once. Fetching narrow ones for each row would take longer than memory.
 ROWS_FROM_MEMORY = 1 if AVX512 else 8
-READ_AHEAD = 4 * CACHE_LINE
 
 
 class DownColumns(TileWriter):
@@ -118,23 +116,23 @@ class DownColumns(TileWriter):
                     self.set_aside(place, name)
 
     def empty_blocks(self, reductions: list[Expr]) -> None:
-        with self.block(f"if bottom % {ROWS_IN_A_BLOCK} == 0 or bottom == rows"):
+        with self.block(f"if bottom % {ADDS_IN_A_BLOCK} == 0 or bottom == rows"):
             for expr in reductions:
                 self.set_aside(total(expr), self.with_block(expr, self.fetch(total(expr))))
                 self.line(f"{self.name(expr)}_block = {self.identity(expr, block_dtype(expr), self.lanes)}")
 
     def look_ahead(self, stage: Stage) -> None:
         """The CPU's own prefetchers follow neither a narrow strip nor many rows at once."""
-        wanted = "True" if len(self.passes) > 1 else IS_FAR
+        wanted = "True" if len(self.passes) > 1 or stage.scans else IS_FAR
+        if stage.reductions and ROWS_FROM_MEMORY > 1:
+            # They do follow a few long ones.
+            wanted += f" and together != {ROWS_FROM_MEMORY}"
         moves = [(load.detail, load.access, wanted) for load in stage.values if load.kind == "load" and not load.args]
         for store in stage.stores:
             moves += [] if store.index else [(store.buffer, store.access, f"{wanted} and not {self.streams(store)}")]
         for buffer, access, condition in moves:
             if access and access.strides[-1] == 1 and self.is_within_a_row(access):
                 ahead = f"together * down{self.number((buffer, access))}"
-                if stage.reductions and ROWS_FROM_MEMORY > 1:
-                    # So many long rows would push the next ones out of the first cache.
-                    ahead = f"({READ_AHEAD} if together == {ROWS_FROM_MEMORY} else {ahead})"
                 self.prefetch(f"{self.corner(buffer, access)[0]} + {ahead}", buffer, condition)
 
     def scan(self, expr: Expr) -> str:

@@ -8,13 +8,11 @@ from anyshape_kernels.compiler.writer import block_dtype, converted
 from anyshape_kernels.cpu.lanes.features import AVX512
 from anyshape_kernels.cpu.loop_measures import IS_LARGE
 from anyshape_kernels.cpu.loop_read_ahead import ReadsAhead
-from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
+from anyshape_kernels.cpu.loop_source import ADDS_IN_A_BLOCK, Temporary, TileWriter
 from anyshape_kernels.cpu.step import FIRST_COLUMN, FIRST_ROW
 from anyshape_kernels.dims import Dim
 from anyshape_kernels.dtypes import ITEMSIZE
 
-# float32 lanes take this many additions before they are emptied into float64.
-ADDS_IN_A_BLOCK = 32
 BAND_ROWS = 16
 # In bytes. AMD's CPUs without AVX-512 copy shorter rows quicker in a loop.
 SHORTEST_LIBRARY_COPY = 512 if AVX512 else 16 << 10

@@ -13,17 +13,20 @@ from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 from anyshape_kernels.compiler.body import Stage, formula, is_costly, total_dtype, varying
-from anyshape_kernels.compiler.exprs import accesses, half_behind
+from anyshape_kernels.compiler.exprs import accesses
 from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Store
 from anyshape_kernels.compiler.writer import Writer, block_dtype, converted
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES
 from anyshape_kernels.cpu.lanes.features import AVX512
 from anyshape_kernels.cpu.lanes.memory import CACHE_LINE
+from anyshape_kernels.cpu.loop_halves import without_rounding
 from anyshape_kernels.cpu.step import COLUMNS, OPERAND_WORDS, OPERANDS, ROWS, STATUS
 from anyshape_kernels.dtypes import ITEMSIZE, DType
 
 # How far ahead short rows are prefetched.
 POINTS_AHEAD = 1 << 10
+# float32 lanes take this many additions before they are emptied into float64.
+ADDS_IN_A_BLOCK = 32
 
 
 class Temporary(NamedTuple):
@@ -161,7 +164,7 @@ class TileWriter(Writer):
     def compute(self, expr: Expr) -> None:
         lanes = self.width(expr)
         if expr.kind == "apply":
-            applied = sign_change_of_a_half(expr) or expr
+            applied = without_rounding(expr)
             text = formula(applied, [self.use(arg, lanes) for arg in applied.args])
         elif expr.kind == "reduce":
             text = converted(self.final_total(expr), total_dtype(expr), expr.dtype)
@@ -249,15 +252,6 @@ class TileWriter(Writer):
     def with_block(self, expr: Expr, total: str) -> str:
         block = converted(f"{self.name(expr)}_block", self.block_dtype(expr), total_dtype(expr))
         return f"{expr.detail}({total}, {block})"
-
-
-def sign_change_of_a_half(expr: Expr) -> Expr | None:
-    """As a `neg` or `abs_` of the half itself, which needs neither widening nor rounding."""
-    if expr.detail == "cast" and (change := expr.args[0]).detail in ("neg", "abs_"):
-        half = half_behind(change.args[0])
-        if half and half.dtype == expr.dtype:
-            return Expr("apply", half.dtype, (half,), change.detail)
-    return None
 
 
 def counted(temporary: Temporary) -> str:

@@ -53,6 +53,7 @@ fold = expose(across.fold)
 prefix = expose(across.prefix)
 
 cast = expose(casts.cast)
+upper_half = expose(casts.upper_half)
 reinterpret = expose(casts.reinterpret)
 
 select = expose(vector.select)

@@ -79,7 +79,7 @@ def _to_bfloat16(x: Vec) -> Vec:
 
     def instruction(part: Vec) -> Vec:
         rounded = call("llvm.x86.avx512bf16.cvtneps2bf16.512", ir.VectorType(BFloat16Type(), 16), part.value)
-        return Vec(builder().bitcast(rounded, llvm_type("uint16", 16)), "uint16")
+        return Vec(builder().bitcast(rounded, llvm_type("bfloat16", 16)), "bfloat16")
 
     # The instruction reads subnormals as zeros.
     return unless(by_512_bits(is_subnormal, x), lambda: _round_to_bfloat16(x), lambda: by_512_bits(instruction, x))
@@ -87,8 +87,21 @@ def _to_bfloat16(x: Vec) -> Vec:
 
 def _round_to_bfloat16(x: Vec) -> Vec:
     bits = x.as_uint()
-    rounded = select(x.is_nan, bits | 0x40_0000, bits + 0x7FFF + (bits >> 16 & 1))
-    return (rounded >> 16).to("uint16")
+    rounded = bits + 0x7FFF + (bits >> 16 & 1)
+
+    def keeping_nans() -> Vec:
+        return select(x.is_nan, bits | 0x40_0000, rounded)
+
+    if x.n < 16:
+        return upper_half(keeping_nans())
+    # One comparison finds a NaN in either of two registers.
+    low, high = x.shuffle(range(x.n // 2)), x.shuffle(range(x.n // 2, x.n))
+    return upper_half(unless(low.is_nan | high.is_nan, keeping_nans, lambda: rounded))
+
+
+def upper_half(x: Vec) -> Vec:
+    """The bfloat16 in the leading bits of a float32."""
+    return (x.as_uint() >> 16).to("uint16").view("bfloat16")
 
 
 def _half_type(n: int) -> ir.Type:
