@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from anyshape_kernels.cpu.loop_measures import STREAMED_BYTES
+from anyshape_kernels.cpu.loop_measures import FAR_BYTES
 from anyshape_kernels.cpu.short_axes import MANY_ROWS
 from tests.compiler.graphs import graph, kernels, node, normal
 from tests.cpu.lanes_harness import patterns
@@ -27,10 +27,19 @@ def test_transposes_with_every_kind_of_edge(engine, dtype):
             assert result(engine, "transpose", {"perm": perm}, x=x).tobytes() == x.transpose(perm).tobytes()
 
 
-@pytest.mark.parametrize("rows", [2048, 2049])
-def test_a_transpose_large_enough_to_stream(engine, rows):
-    x = np.arange(rows * (STREAMED_BYTES // (4 * rows) + 3), dtype=np.int32).reshape(rows, -1)
-    np.testing.assert_array_equal(result(engine, "transpose", {"perm": [1, 0]}, x=x), x.T)
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "int64"])
+@pytest.mark.parametrize("rows", [2048, 2049, 2063, 2111, 99_999])
+def test_a_transpose_large_enough_to_stream(engine, dtype, rows):
+    columns = FAR_BYTES // (np.dtype(dtype).itemsize * rows) + 3
+    x = np.random.default_rng(rows).integers(np.iinfo(dtype).max, size=(rows, columns), dtype=dtype)
+    assert np.array_equal(result(engine, "transpose", {"perm": [1, 0]}, x=x), x.T)
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (MANY_ROWS, 7), (1031, FAR_BYTES // 8000)])
+def test_the_gradient_of_a_flip(engine, shape):
+    cotangent = np.random.default_rng(1).random(shape, np.float32)
+    gradient = result(engine, "flip_grad", {"axis": 1}, x=normal(*shape), out_grad=cotangent)
+    assert np.array_equal(gradient, cotangent[:, ::-1])
 
 
 def test_a_broadcast_column_is_no_transpose(engine):

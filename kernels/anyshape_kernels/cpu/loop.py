@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from anyshape_kernels.compiler.body import axes_by_locality, merge_axes, reordered, varying
+from anyshape_kernels.compiler.exprs import Exprs
 from anyshape_kernels.compiler.loops import Buffer, Loop
+from anyshape_kernels.compiler.strides import sliced
 from anyshape_kernels.cpu.copies import transposing
 from anyshape_kernels.cpu.loop_columns import DownColumns
 from anyshape_kernels.cpu.loop_measures import FAR_BYTES, is_transposed, span, widest_element
@@ -82,7 +84,16 @@ def as_rows_and_columns(loop: Loop) -> Loop:
     if loop.axis is not None and loop.axis != order[-1]:
         order.remove(loop.axis)
         order.insert(-1, loop.axis)
-    return reordered(loop, sorted(order[:-2], key=lambda axis: axis or 0) + [None, *order][-2:])
+    return writing_forwards(reordered(loop, sorted(order[:-2], key=lambda axis: axis or 0) + [None, *order][-2:]))
+
+
+def writing_forwards(loop: Loop) -> Loop:
+    """Reads backwards in place of writing so, which could be neither aligned nor streamed."""
+    if loop.axis is not None or any(store.access.strides[-1] != -1 for store in loop.stores):
+        return loop
+    outer = len(loop.shape) - 1
+    starts, steps = (*[0] * outer, loop.shape[-1] - 1), (*[1] * outer, -1)
+    return Exprs().moved_loop(loop, loop.shape, None, lambda access: sliced(access, starts, steps))
 
 
 def has_bands(loop: Loop) -> bool:

@@ -29,8 +29,7 @@ SHORTEST_ROW_IN_TURNS = 1 << 15
 def is_plain_total(loop: Loop) -> bool:
     """Whether it is one light pass along the dense rows of one operand, which stores only what a row has one of."""
     last = len(loop.shape) - 1
-    # A check must report the first offender.
-    if loop.axis != last or not has_kind(loop, "reduce") or has_kind(loop, "check"):
+    if loop.axis != last or not has_kind(loop, "reduce"):
         return False
     first, *later = stages(loop, last, keep_costly=False)
     reads = [(expr.access.strides[-1], expr.args) for expr in first.values if expr.kind == "load" and expr.access]
