@@ -13,6 +13,8 @@ LARGE_BYTES, FAR_BYTES = 2 << 20, 32 << 20
 IS_LARGE, IS_FAR = f"span >= {LARGE_BYTES}", f"span >= {FAR_BYTES}"
 # Results this large go past the caches, if with what is read they would not stay there anyway.
 STREAMED_BYTES = 16 << 20
+# With nothing to read, a result has the last cache to itself, and finds enough of its lines there up to this size.
+STREAMED_FILL_BYTES = 2 * FAR_BYTES
 
 
 def widest_element(loop: Loop) -> int:
@@ -35,6 +37,10 @@ def span(loop: Loop) -> Dim:
 def is_streamed(loop: Loop) -> Dim:
     """Not 0 if so. It is an argument of the kernel, so a plan needs no guard for it."""
     points, wide = product(loop.shape), varying(loop, len(loop.shape) - 1)
-    read = sum(ITEMSIZE[expr.dtype] for expr in wide if expr.kind == "load")
+    has_rows = any(store.access.strides[-2] != 0 for store in loop.stores)
+    # A row that all the rows share stays in the cache.
+    loads = [(expr, expr.access.strides[-2]) for expr in wide if expr.kind == "load" and expr.access]
+    read = sum(ITEMSIZE[load.dtype] for load, down in loads if load.args or down != 0 or not has_rows)
     written = sum(ITEMSIZE[store.buffer.dtype] for store in loop.stores)
-    return minimum(points * written // STREAMED_BYTES, points * (read + written) // FAR_BYTES)
+    least = STREAMED_BYTES if read else STREAMED_FILL_BYTES
+    return minimum(points * written // least, points * (read + written) // FAR_BYTES)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from anyshape_kernels.compiler.loops import Buffer, Routine, View
+from anyshape_kernels.compiler.loops import Buffer, Expr, Loop, Routine, Store, View
 from anyshape_kernels.compiler.strides import contiguous
+from anyshape_kernels.cpu import loop
 from anyshape_kernels.cpu.gemm import (
     FEW_ROWS,
     IN_PLACE_ROWS,
     MULTIPLIED_FOR_A_BYTE_MOVED,
     ROW_PADDING,
+    SHALLOW,
     block_columns,
     blocks_source,
     multiply,
@@ -26,7 +29,7 @@ from anyshape_kernels.cpu.gemm_tiny import TINY, tiny_source, tiny_step
 from anyshape_kernels.cpu.jit import inner, kernel_source
 from anyshape_kernels.cpu.lanes import copy
 from anyshape_kernels.cpu.step import COLUMNS, OPERAND_WORDS, OPERANDS, ROWS, SCRATCH, Operand, Step
-from anyshape_kernels.dims import Dim, ceil_div, maximum, minimum, product
+from anyshape_kernels.dims import Dim, all_of, ceil_div, maximum, minimum, product
 from anyshape_kernels.dtypes import ITEMSIZE
 from anyshape_kernels.runtime import machine
 
@@ -47,6 +50,9 @@ WIDEST_RUN, DOT_RUN_MULTIPLE = 1024, 16
 SHORTEST_PART = 8192
 MOST_PARTIALS = 1 << 20
 
+# A transposed a is copied first where b has this many columns, if the copy is worth a step and takes little memory.
+TURNED_FROM_COLUMNS, FEWEST_TURNED, MOST_TURNED = 256, 1 << 16, 1 << 24
+
 A, B, C, DEPTH_LEFT, PARAMS = range(OPERANDS, OPERANDS + 5 * OPERAND_WORDS, OPERAND_WORDS)
 PART_DEPTH, A_STRIDE, B_STRIDE, A_SIZE, B_SIZE, C_SIZE, ROWS_APART, PAIRED = range(PARAMS, PARAMS + 8)
 A_BLOCKS, B_BLOCKS, C_BLOCKS, PAIRS = range(PAIRED + 1, PAIRED + 5)
@@ -55,6 +61,10 @@ A_BLOCKS, B_BLOCKS, C_BLOCKS, PAIRS = range(PAIRED + 1, PAIRED + 5)
 def schedule(routine: Routine) -> list[Step]:
     (a, b), (c,) = routine.operands, routine.results
     depth, outputs = a.shape[-1], product(c.shape)
+    if repays_turning(a, c):
+        turned = View(Buffer(a.buffer.dtype, product(a.shape)), a.shape, contiguous(a.shape))
+        write = Store(turned.buffer, turned.access, Expr("load", a.buffer.dtype, (), a.buffer, a.access))
+        return loop.schedule(Loop(a.shape, None, [write])) + schedule(replace(routine, operands=(turned, b)))
     if len(c.shape) > 2 and product(c.shape[-2:]) * depth <= TINY:
         return [tiny_step(a, b, c, kernels(a, b, c))]
     if not (depth >= 2 * SHORTEST_PART and 2 * outputs <= MOST_PARTIALS):
@@ -64,6 +74,16 @@ def schedule(routine: Routine) -> list[Step]:
     partials = Buffer(c.buffer.dtype, parts * outputs)
     first_part = View(partials, c.shape, contiguous(c.shape))
     return [multiplying(a, b, first_part, parts, part_depth), summing(c, partials, parts)]
+
+
+def repays_turning(a: View, c: View) -> bool:
+    """Whether to transpose a once, where otherwise every block of columns would."""
+    if a.access.strides[-2] != 1:
+        return False
+    (m, k), elements = a.shape[-2:], product(a.shape)
+    is_packed_often = all_of(m >= SHORTEST_TILE, k > SHALLOW, c.shape[-1] >= TURNED_FROM_COLUMNS)
+    # A broadcast would be copied once for each use.
+    return bool(all_of(is_packed_often, elements >= FEWEST_TURNED, elements <= MOST_TURNED, elements <= a.buffer.size))
 
 
 def kernels(a: View, b: View, c: View) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from typing import Literal
 from anyshape_kernels import dims
 from anyshape_kernels import primitives as p
 from anyshape_kernels.dims import Dim, all_of, any_of, eq, ne, require, show
-from anyshape_kernels.dtypes import ALL, FLOATS, INDICES, NUMBERS
+from anyshape_kernels.dtypes import ALL, FLOATS, INDICES, NUMBERS, DType
 from anyshape_kernels.errors import InvalidShape
 from anyshape_kernels.ops import shapes
 from anyshape_kernels.ops.attributes import Number
@@ -211,7 +211,9 @@ def one_hot(x: Value, *, num_classes: Dim) -> Value:
     """For each class in `x`, a float32 row of `num_classes` zeros with a 1 at that class."""
     shape = (*x.shape, *shapes.as_sizes([num_classes], "num_classes"))
     classes = p.reshape(checked(x, num_classes, "class", wraps=False), [*x.shape, 1])
-    return p.cast(p.iota(shape, x.rank).equals(classes), "float32")
+    # Comparing at the width of the result takes half the steps.
+    dtype: DType = "int32" if isinstance(num_classes, int) and num_classes < 2**31 else "int64"
+    return p.cast(p.cast(p.iota(shape, x.rank), dtype).equals(p.cast(classes, dtype)), "float32")
 
 
 @op(INDICES, grad=False, example={"ids": [[[1, 2]], [[3, 4]], [[5, 6]]], "parents": [[[0, 0]], [[1, 0]], [[1, 1]]]})

@@ -32,6 +32,7 @@ def bind(take, launch, grouped, {constants}):
             return None
         if {failure}:
             return None
+        {wrapping}
         return {outputs}
 
     return run
@@ -66,13 +67,20 @@ def unrolled(
         x, shape, dtype = variables[name], constant(tensors[name].shape), constant(tensors[name].dtype)
         return f" or type({x}) is not Tensor or {x}.shape != {shape} or {x}.dtype != {dtype} or {x}.device != 'cpu'"
 
+    wrapping: list[str] = []
+
     def made(output: Output) -> str:
         base, is_input = bases[output.base], output.base < len(feeds)
         if is_input and tensors[feeds[output.base]].shape == output.shape:
             return base
-        return (
-            f"Tensor({constant(output.dtype)}, {constant(output.shape)}, {base}.address, {base}{'.owner' * is_input})"
+        fields = {"dtype": constant(output.dtype), "shape": constant(output.shape), "device": "'cpu'"}
+        fields |= {"address": f"{base}.address", "owner": f"{base}.owner" if is_input else base}
+        # Calling `Tensor.__init__` would add a twelfth to a small op.
+        y = f"y{len(wrapping)}"
+        wrapping.append(
+            "; ".join([f"{y} = new(Tensor)", *(f"{y}.{slot} = {fields[slot]}" for slot in Tensor.__slots__)])
         )
+        return y
 
     flat = "{" + ", ".join(f"{constant(output.name)}: {made(output)}" for output in outputs) + "}"
     parts = {
@@ -81,6 +89,7 @@ def unrolled(
         "mismatches": "".join(map(mismatch, tensors)),
         "takes": "; ".join(f"{block} = take({constant(size)})" for block, size in zip(blocks, allocations)),
         "failure": f"launch([{', '.join(f'{base}.address' for base in bases)}], None)" if launch else "False",
+        "wrapping": "; ".join(wrapping),
         "outputs": f"grouped({flat})" if grouped else flat,
     }
     source = TEMPLATE.format(constants=", ".join(f"c{k}" for k in range(len(constants))), **parts)
@@ -89,6 +98,6 @@ def unrolled(
 
 @functools.lru_cache(256)
 def binder(source: str) -> Callable[..., Unrolled]:
-    scope: dict[str, Any] = {"Tensor": Tensor, "Busy": Busy}
+    scope: dict[str, Any] = {"Tensor": Tensor, "Busy": Busy, "new": object.__new__}
     exec(source, scope)
     return scope["bind"]
