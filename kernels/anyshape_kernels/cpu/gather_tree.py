@@ -8,7 +8,7 @@ import numpy as np
 
 from anyshape_kernels.compiler.loops import Routine
 from anyshape_kernels.cpu.jit import inner, kernel_source
-from anyshape_kernels.cpu.lanes import first, load, prefetch, report, store
+from anyshape_kernels.cpu.lanes import first, load, prefetch, prefetch_to_write, report, store
 from anyshape_kernels.cpu.lanes.memory import CACHE_LINE
 from anyshape_kernels.cpu.step import (
     COLUMNS,
@@ -85,6 +85,6 @@ def trace_beams(frame: Any, dtype: str, itemsize: int) -> None:
             while ahead < columns * itemsize:
                 prefetch(ids - ids_time + ahead)
                 prefetch(parents - parents_time + ahead)
-                prefetch(out - out_time + ahead)
+                prefetch_to_write(out - 2 * out_time + ahead)  # sooner, as another core may hold it
                 ahead += CACHE_LINE
             ids, parents, out = ids + ids_row, parents + parents_row, out + out_row

@@ -154,9 +154,10 @@ class TileWriter(Writer):
 
     def prefetch(self, address: str, buffer: Buffer, condition: str) -> None:
         """Asks for a vector's worth of the buffer."""
+        is_written = any(store.buffer is buffer for stage in self.stages for store in stage.stores)
         with self.block(f"if {condition}"):
             for line in self.cache_lines(address, buffer):
-                self.line(f"prefetch({line})")
+                self.line(f"{'prefetch_to_write' if is_written else 'prefetch'}({line})")
 
     def cache_lines(self, address: str, buffer: Buffer) -> list[str]:
         return [f"{address} + {offset}" for offset in range(0, self.lanes * ITEMSIZE[buffer.dtype], CACHE_LINE)]

@@ -268,9 +268,18 @@ def scatter(addresses: Vec, v: Vec, count: Word, combine: str = "") -> None:
     _distribute(_lane_of(addresses), v, count, combine)
 
 
+def _prefetch(address: Word, to_write: bool) -> None:
+    into_every_cache, as_data = _INT32(3), _INT32(1)
+    call("llvm.prefetch.p0", ir.VoidType(), _pointer(address), _INT32(int(to_write)), into_every_cache, as_data)
+
+
 def prefetch(address: Word) -> None:
-    for_reading, into_every_cache, as_data = _INT32(0), _INT32(3), _INT32(1)
-    call("llvm.prefetch.p0", ir.VoidType(), _pointer(address), for_reading, into_every_cache, as_data)
+    _prefetch(address, to_write=False)
+
+
+def prefetch_to_write(address: Word) -> None:
+    """Also takes the line from another core, whose own prefetcher may have run on into it."""
+    _prefetch(address, to_write=True)
 
 
 def staggered(address: Word, block: int) -> Vec:
