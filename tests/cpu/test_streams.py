@@ -3,17 +3,17 @@
 import numpy as np
 import pytest
 
-from anyshape_kernels.cpu.loop_measures import FAR_BYTES, LARGE_BYTES
-from anyshape_kernels.cpu.loop_streams import FEWEST_ROWS
+from anyshape_kernels.cpu.loop_measures import FAR_BYTES
+from anyshape_kernels.cpu.loop_streams import FEWEST_POINTS, FEWEST_ROWS
 from anyshape_kernels.runtime.engine import Engine
 from tests.compiler.graphs import graph, node, run
 from tests.cpu.test_short_axes import result, small
 
 
 @pytest.mark.parametrize("spare_rows", range(4))
-@pytest.mark.parametrize("columns", [33, 300, LARGE_BYTES // (4 * FEWEST_ROWS) + 7])
+@pytest.mark.parametrize("columns", [9, 33, 300, FEWEST_POINTS // FEWEST_ROWS + 7, 5003])
 def test_rows_side_by_side(engine, columns, spare_rows):
-    rows = max(FEWEST_ROWS, LARGE_BYTES // (16 * columns) * 4 + 4) + spare_rows
+    rows = max(FEWEST_ROWS, FEWEST_POINTS // (4 * columns) * 4 + 4) + spare_rows
     x = small(np.random.default_rng(columns), rows, columns)
     x[:, columns // 2] = np.arange(rows)
     for op in ("sum", "max"):

@@ -14,7 +14,7 @@ from anyshape_kernels.cpu.loop_measures import FAR_BYTES, is_transposed, span, w
 from anyshape_kernels.cpu.loop_rows import BAND_ROWS, AlongRows, InBands, OwnedRows
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.loop_step import TILE_POINTS, step
-from anyshape_kernels.cpu.loop_streams import InStreams, InTurns, takes_turns, with_rows_side_by_side
+from anyshape_kernels.cpu.loop_streams import InTurns, takes_turns, with_rows_side_by_side
 from anyshape_kernels.cpu.short_axes import has_many_rows, lanes_down_columns, register_lanes, step_for_a_short_axis
 from anyshape_kernels.cpu.step import Step
 from anyshape_kernels.dims import Dim, all_of, ceil_div, maximum, minimum, product
@@ -119,7 +119,7 @@ def step_by_owners(loop: Loop) -> Step:
 def writer_along_rows(loop: Loop, is_side_by_side: bool) -> TileWriter:
     axis = len(loop.shape) - 1
     if is_side_by_side:
-        return InStreams(loop, axis, register_lanes(loop))
+        return AlongRows(loop, axis, register_lanes(loop))
     return InTurns(loop, axis, 2 * register_lanes(loop)) if takes_turns(loop) else AlongRows(loop, axis)
 
 

@@ -11,6 +11,7 @@ import functools
 from anyshape_kernels.compiler.body import Stage, is_costly
 from anyshape_kernels.compiler.loops import Access, Buffer
 from anyshape_kernels.cpu.lanes.features import AVX512
+from anyshape_kernels.cpu.lanes.memory import STREAMS
 from anyshape_kernels.cpu.loop_measures import IS_FAR, IS_LARGE
 from anyshape_kernels.cpu.loop_source import TileWriter
 from anyshape_kernels.dtypes import ITEMSIZE
@@ -34,7 +35,9 @@ class ReadsAhead(TileWriter):
         return [read for read in reads if read[1].strides[-2] != 0 or read[2]] or reads
 
     def point(self, stage: Stage) -> None:
-        if stage is self.passes[min(1, len(self.passes) - 1)]:
+        # Beside this many streams and nothing to write, asking for lines only takes the buffers that they need.
+        is_saturated = len(self.fresh_reads) >= STREAMS and not any(each.stores for each in self.passes)
+        if stage is self.passes[min(1, len(self.passes) - 1)] and not is_saturated:
             for buffer, access, is_indexed in self.fresh_reads:
                 self.read_ahead(buffer, access, is_indexed)
             for store in stage.stores:

@@ -14,14 +14,14 @@ from anyshape_kernels.compiler.body import is_costly, stages
 from anyshape_kernels.compiler.exprs import Exprs, has_kind, roots, walk
 from anyshape_kernels.compiler.loops import Access, Buffer, Loop
 from anyshape_kernels.cpu.lanes.memory import STREAMS
-from anyshape_kernels.cpu.loop_measures import FAR_BYTES, LARGE_BYTES, span
+from anyshape_kernels.cpu.loop_measures import FAR_BYTES, span
 from anyshape_kernels.cpu.loop_rows import AlongRows
-from anyshape_kernels.dims import Dim, all_of, ceil_div
+from anyshape_kernels.dims import Dim, all_of, ceil_div, product
 
 # Each stream has a copy of a row's work.
 MOST_VALUES = 8
-# With fewer, the rows that are done twice would count.
-FEWEST_ROWS = 128
+# With fewer rows, those that are done twice would count. Fewer points would not repay a kernel of their own.
+FEWEST_ROWS, FEWEST_POINTS = 128, 1 << 16
 # Parts of a shorter one would end before the prefetcher had found them.
 SHORTEST_ROW_IN_TURNS = 1 << 15
 
@@ -41,7 +41,7 @@ def is_plain_total(loop: Loop) -> bool:
 def with_rows_side_by_side(loop: Loop) -> Loop | None:
     """Each row does the work of one from each of `STREAMS` parts. The last part may repeat rows of the one before."""
     *outer, rows, columns = loop.shape
-    if not (is_plain_total(loop) and all_of(rows >= FEWEST_ROWS, span(loop) >= LARGE_BYTES)):
+    if not (is_plain_total(loop) and all_of(rows >= FEWEST_ROWS, product(loop.shape) >= FEWEST_POINTS)):
         return None
     share, exprs = ceil_div(rows, STREAMS), Exprs()
 
@@ -59,13 +59,11 @@ def takes_turns(loop: Loop) -> bool:
     return is_plain_total(loop) and bool(all_of(span(loop) >= FAR_BYTES, loop.shape[-1] >= SHORTEST_ROW_IN_TURNS))
 
 
-class InStreams(AlongRows):
-    def read_ahead(self, buffer: Buffer, access: Access, is_indexed: bool) -> None:
-        """Asking for lines would only take the buffers that the streams need."""
-
-
-class InTurns(InStreams):
+class InTurns(AlongRows):
     """For a few long rows. It takes the vectors of a row from `STREAMS` parts in turn."""
+
+    def read_ahead(self, buffer: Buffer, access: Access, is_indexed: bool) -> None:
+        """The parts are streams enough."""
 
     @contextmanager
     def each_vector(self, start: str | None = "0", stop: str = "columns") -> Iterator[None]:

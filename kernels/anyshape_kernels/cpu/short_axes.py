@@ -12,7 +12,7 @@ from anyshape_kernels.cpu.loop_measures import is_transposed, widest_element
 from anyshape_kernels.cpu.loop_rows import Overlapping, ShortRows
 from anyshape_kernels.cpu.loop_source import usual_lanes
 from anyshape_kernels.cpu.loop_step import TILE_POINTS, step
-from anyshape_kernels.cpu.loop_streams import with_rows_side_by_side
+from anyshape_kernels.cpu.loop_streams import is_plain_total, with_rows_side_by_side
 from anyshape_kernels.cpu.step import Step
 from anyshape_kernels.dims import all_of, ceil_div, minimum, product
 
@@ -20,6 +20,8 @@ from anyshape_kernels.dims import all_of, ceil_div, minimum, product
 SHORT, MANY_ROWS, FEW_ROWS, MANY_COLUMNS = 24, 1 << 12, 12, 1 << 15
 # Longer rows are quicker as they lie than transposed. A total along each costs more, so there it pays for longer.
 SHORT_BYTES, SHORT_REDUCED_BYTES = 60, 96
+# Longer rows with a plain total are quicker side by side, unless their elements must be widened.
+SHORT_TOTAL = 8
 LONGEST_SHORT_ROW = 256
 # Fewer neighbouring rows than this would leave the lanes across them as empty as those along them.
 SHORTEST_RUN = 32
@@ -69,6 +71,8 @@ def longest_transposed_row(loop: Loop) -> int:
     moves_in_vectors = all(strides[-1] in (0, 1, -1) for _, strides in accesses(loop))
     if loop.axis is None and moves_in_vectors:
         return SHORT if any(map(is_costly, walk(roots(loop.stores)))) else THIN
+    if is_plain_total(loop):
+        return SHORT_TOTAL * (2 if widest_element(loop) < 4 else 1)
     reduces = loop.axis == len(loop.shape) - 1 and has_kind(loop, "reduce")
     return min(SHORT, (SHORT_REDUCED_BYTES if reduces else SHORT_BYTES) // widest_element(loop))
 
