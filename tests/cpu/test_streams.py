@@ -5,8 +5,9 @@ import pytest
 
 from anyshape_kernels.cpu.loop_measures import FAR_BYTES
 from anyshape_kernels.cpu.loop_streams import FEWEST_POINTS, FEWEST_ROWS
+from anyshape_kernels.cpu.short_axes import MANY_ROWS
 from anyshape_kernels.runtime.engine import Engine
-from tests.compiler.graphs import graph, node, run
+from tests.compiler.graphs import graph, node, normal, run
 from tests.cpu.test_short_axes import result, small
 
 
@@ -53,3 +54,14 @@ def test_a_long_sum_keeps_its_digits_on_any_number_of_threads(engine):
     np.testing.assert_allclose(total, x.sum(dtype=np.float64), rtol=2e-7)
     assert total == result(alone, "sum", x=x)
     alone.close()
+
+
+@pytest.mark.parametrize("columns", [25, 64, 203])
+def test_short_rows_of_several_passes(engine, columns):
+    rng = np.random.default_rng(columns)
+    x, weight, bias = normal(MANY_ROWS + columns, columns), small(rng, columns), small(rng, columns)
+    wide = x.astype(np.float64)
+    expected = (wide - wide.mean(1, keepdims=True)) / np.sqrt(wide.var(1, keepdims=True) + 1e-5) * weight + bias
+    got = result(engine, "layer_norm", {"normalized_shape": [columns]}, x=x, weight=weight, bias=bias)
+    np.testing.assert_allclose(got, expected, atol=2e-5)
+    np.testing.assert_array_equal(result(engine, "argmax", {"axis": 1}, x=x), x.argmax(1))

@@ -14,7 +14,7 @@ from anyshape_kernels.cpu.loop_measures import FAR_BYTES, is_transposed, span, w
 from anyshape_kernels.cpu.loop_rows import BAND_ROWS, AlongRows, InBands, OwnedRows
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.loop_step import TILE_POINTS, step
-from anyshape_kernels.cpu.loop_streams import InTurns, takes_turns, with_rows_side_by_side
+from anyshape_kernels.cpu.loop_streams import InTurns, is_plain_total, takes_turns, with_rows_side_by_side
 from anyshape_kernels.cpu.short_axes import has_many_rows, lanes_down_columns, register_lanes, step_for_a_short_axis
 from anyshape_kernels.cpu.step import Step
 from anyshape_kernels.dims import Dim, all_of, ceil_div, maximum, minimum, product
@@ -48,7 +48,8 @@ def schedule(loop: Loop) -> list[Step]:
     loop = as_rows_and_columns(merge_axes(loop))
     if special := step_for_a_short_axis(loop) or transposing(loop):
         return [special]
-    side_by_side = with_rows_side_by_side(loop)
+    # Long rows with more than a total gain too little for the larger kernel.
+    side_by_side = with_rows_side_by_side(loop) if is_plain_total(loop) else None
     loop = side_by_side or loop
     *outer, rows, columns = loop.shape
     if scatters_whole_rows(loop) and not has_many_rows(loop, LONGEST_UNOWNED_ROW):

@@ -1,4 +1,4 @@
-"""Plain totals along rows, read in several places at once.
+"""Light work with totals along the rows, done in several places at once.
 
 One row's last steps then overlap another's. Memory gives more too: the CPU's own prefetcher runs only so far ahead of
 each stream, and asking for lines does not make it follow another.
@@ -11,37 +11,42 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from anyshape_kernels.compiler.body import is_costly, stages
-from anyshape_kernels.compiler.exprs import Exprs, has_kind, roots, walk
+from anyshape_kernels.compiler.exprs import Exprs, has_kind, reads, roots, walk, writes
 from anyshape_kernels.compiler.loops import Access, Buffer, Loop
 from anyshape_kernels.cpu.lanes.memory import STREAMS
 from anyshape_kernels.cpu.loop_measures import FAR_BYTES, span
 from anyshape_kernels.cpu.loop_rows import AlongRows
 from anyshape_kernels.dims import Dim, all_of, ceil_div, product
 
-# Each stream has a copy of a row's work.
-MOST_VALUES = 8
+# Each stream has a copy of a row's work, which takes time to compile.
+MOST_VALUES = 24
 # With fewer rows, those that are done twice would count. Fewer points would not repay a kernel of their own.
 FEWEST_ROWS, FEWEST_POINTS = 128, 1 << 16
 # Parts of a shorter one would end before the prefetcher had found them.
 SHORTEST_ROW_IN_TURNS = 1 << 15
 
 
+def is_light_row_program(loop: Loop) -> bool:
+    """Whether it has totals along the rows, and little else. Such a row can be done twice, even by two threads."""
+    exprs = walk(roots(loop.stores))
+    is_light = len(exprs) <= MOST_VALUES and not any(expr.kind == "scan" or is_costly(expr) for expr in exprs)
+    repeats = writes(loop).isdisjoint(reads(loop)) and not any(store.index for store in loop.stores)
+    return loop.axis == len(loop.shape) - 1 and has_kind(loop, "reduce") and is_light and repeats
+
+
 def is_plain_total(loop: Loop) -> bool:
-    """Whether it is one light pass along the dense rows of one operand, which stores only what a row has one of."""
-    last = len(loop.shape) - 1
-    if loop.axis != last or not has_kind(loop, "reduce"):
+    """Whether it is also one pass along the dense rows of one operand, and stores only what a row has one of."""
+    if not is_light_row_program(loop):
         return False
-    first, *later = stages(loop, last, keep_costly=False)
-    reads = [(expr.access.strides[-1], expr.args) for expr in first.values if expr.kind == "load" and expr.access]
-    is_one_pass = not (first.stores or first.scans or any(stage.has_pass for stage in later))
-    is_light = len(walk(roots(loop.stores))) <= MOST_VALUES and not any(map(is_costly, first.values))
-    return is_one_pass and is_light and reads == [(1, ())]
+    first, *later = stages(loop, len(loop.shape) - 1, keep_costly=False)
+    loads = [(expr.access.strides[-1], expr.args) for expr in first.values if expr.kind == "load" and expr.access]
+    return loads == [(1, ())] and not first.stores and not any(stage.has_pass for stage in later)
 
 
 def with_rows_side_by_side(loop: Loop) -> Loop | None:
     """Each row does the work of one from each of `STREAMS` parts. The last part may repeat rows of the one before."""
     *outer, rows, columns = loop.shape
-    if not (is_plain_total(loop) and all_of(rows >= FEWEST_ROWS, product(loop.shape) >= FEWEST_POINTS)):
+    if not (is_light_row_program(loop) and all_of(rows >= FEWEST_ROWS, product(loop.shape) >= FEWEST_POINTS)):
         return None
     share, exprs = ceil_div(rows, STREAMS), Exprs()
 
