@@ -11,6 +11,7 @@ from benchmarks.bench import Bench, near
 from benchmarks.contest import OURS, OUTCLASSED, PEERS, RANDOM, Outcome, contest, paddle_is_outclassed
 from benchmarks.inputs import case_for
 from benchmarks.report import PAGE, duration, table, verdict
+from tests.ops.case import Case
 from tests.ops.table import ROWS
 
 TITLE = "Every op and gradient"
@@ -27,6 +28,7 @@ class Size(NamedTuple):
 SIZES = {"small": Size(4 << 10, 3, 0.002), "cache": Size(4 << 20, 3, 0.004), "DRAM": Size(96 << 20, 2, 0.004)}
 # A product's work grows faster than its operands, and three of these are already larger than most caches.
 MOST_BYTES_IN_A_PRODUCT = 16 << 20
+LARGER_BYTES = 384 << 20
 DTYPES = {"float32": "f32", "bfloat16": "bf16", "float64": "f64", "int64": "i64"}
 # Of the contests at the DRAM size in an op's other dtypes, one in this many is run.
 DRAM_ONE_IN = 8
@@ -51,8 +53,9 @@ takes turns with it. That loop writes through the caches, so an op that streams 
 130%. An op that writes more than it reads is held to the slower of that loop and the best that only writes. The
 share is given at the DRAM size for all but products, sorts, indexing and random numbers."""
 BOUNDS = """\
-The last column is the op's speed at the cache size, as a share of the same bandwidth. Below 100%, the op would not keep
-up with memory even from the last cache, so its instructions or that cache hold it back."""
+"From the cache" is the op's speed at the cache size, as a share of the same bandwidth. Below 100%, the op would not
+keep up with memory even from the last cache, so its instructions or that cache hold it back. The others are timed
+again on a larger matrix, since at the DRAM size the plain loop still finds part of its data in the last cache."""
 
 
 class Result(NamedTuple):
@@ -67,16 +70,21 @@ class Result(NamedTuple):
         return OPS[self.outcome.op].family + ", gradients" * self.outcome.op.endswith("_grad")
 
 
+def case_near(bench: Bench, op: str, dtype: str, size: str, nbytes: int) -> Case:
+    row = ROWS[op.removesuffix("_grad")]
+    form, rng = row.forms[0], bench.rng(f"{row.op} {dtype} {size}")
+    sides = near(rng, *[math.isqrt(nbytes // ITEMSIZE[dtype])] * len(form.size_names))
+    return case_for(row, form, dtype, sides, rng)
+
+
 def measure_in_dtype(bench: Bench, op: str, dtype: str, sizes: Sequence[str]) -> Iterator[Result]:
-    row, family, rivals = ROWS[op.removesuffix("_grad")], OPS[op].family, list(PEERS)
+    family, rivals = OPS[op].family, list(PEERS)
     for size in sizes:
         nbytes, rounds, batch = SIZES[size]
         nbytes = min(nbytes, MOST_BYTES_IN_A_PRODUCT) if family == "products" else nbytes
-        form, rng = row.forms[0], bench.rng(f"{row.op} {dtype} {size}")
-        sides = near(rng, *[math.isqrt(nbytes // ITEMSIZE[dtype])] * len(form.size_names))
-        case = case_for(row, form, dtype, sides, rng)
+        case = case_near(bench, op, dtype, size, nbytes)
         streams = size == "DRAM" and family not in NOT_STREAMED and op not in RANDOM
-        outcome = contest(bench, case, op != row.op, rivals, streams, rounds=rounds, batch=batch)
+        outcome = contest(bench, case, op.endswith("_grad"), rivals, streams, rounds=rounds, batch=batch)
         # A short call may be slow for its overhead alone, which says nothing of a larger one.
         if paddle_is_outclassed(outcome.seconds, longer_than=50e-6):
             rivals.remove("Paddle")
@@ -158,15 +166,21 @@ def details(results: list[Result]) -> str:
     return table(["Op", "Dtype", "Shape", OURS, *PEERS, "Ratio", "Of the bandwidth"], rows)
 
 
-def short_of_bandwidth(results: list[Result]) -> str:
+def short_of_bandwidth(bench: Bench, results: list[Result]) -> str:
     cached = {(each.outcome.op, each.dtype): each.outcome.bytes_a_second for each in results if each.size == "cache"}
     rows = []
     for _, dtype, outcome, ratio, share in results:
         if share and share < BANDWIDTH_TARGET:
             without_memory = share * cached[outcome.op, dtype] / outcome.bytes_a_second
-            bound = "core or cache" if without_memory < 1 else "memory"
-            rows.append([bound, f"`{outcome.op}`", dtype, ratio_text(ratio), f"{share:.0%}", f"{without_memory:.0%}"])
-    return table(["Bound by", "Op", "Dtype", "Ratio", "Of the bandwidth", "From the cache"], sorted(rows))
+            bound, larger = "core or cache", ""
+            if without_memory >= 1:
+                case = case_near(bench, outcome.op, dtype, "larger", LARGER_BYTES)
+                again = contest(bench, case, outcome.op.endswith("_grad"), rivals=(), streams=True, rounds=0)
+                bound, larger = "memory", f"{again.share:.0%}"
+            figures = ratio_text(ratio), f"{share:.0%}", f"{without_memory:.0%}", larger
+            rows.append([bound, f"`{outcome.op}`", dtype, *figures])
+    titles = ["Bound by", "Op", "Dtype", "Ratio", "Of the bandwidth", "From the cache", f"At {LARGER_BYTES >> 20} MiB"]
+    return table(titles, sorted(rows))
 
 
 def measure(bench: Bench) -> str:
@@ -185,6 +199,6 @@ def measure(bench: Bench) -> str:
         families(ratios),
         f"### Each op\n\n{grid(measured)}",
         f"### Contests below {FLOOR}x\n\n{details(losses) if losses else 'None.'}",
-        f"### Contests below {BANDWIDTH_TARGET:.0%} of the bandwidth\n\n{BOUNDS}\n\n{short_of_bandwidth(results)}",
+        f"### Contests below {BANDWIDTH_TARGET:.0%} of the bandwidth\n\n{BOUNDS}\n\n{short_of_bandwidth(bench, results)}",
     ]
     return "\n\n".join(parts)

@@ -11,6 +11,7 @@ from tests.cpu.lanes_harness import assert_same, edges, pairs, patterns, pointwi
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 UNARY = {name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p", "log2", "sin", "cos", "tanh")}
+UNARY["rsqrt"] = lambda x: 1 / np.sqrt(x)
 UNARY["erf"] = np.vectorize(math.erf, otypes=[float])
 WIDER = {"float32": np.float64, "float64": np.longdouble}
 each_dtype = pytest.mark.parametrize("dtype", WIDER)
@@ -85,6 +86,8 @@ def test_landmarks_are_exact(dtype):
     at = functions(dtype)(np.array([0, 1, 30, np.inf], dtype))
     assert at["exp(a)"][0] == at["cos(a)"][0] == 1
     assert at["log(a)"][1] == 0
+    roots = 2.0 ** np.arange(-70, 64)
+    assert functions(dtype)((roots * roots).astype(dtype))["rsqrt(a)"].tolist() == (1 / roots).tolist()
     assert at["tanh(a)"][2:].tolist() == at["erf(a)"][2:].tolist() == [1, 1]
     info = np.finfo(dtype)
     exponents = np.arange(info.minexp - info.nmant, info.maxexp)

@@ -65,6 +65,17 @@ def test_every_regime_in_every_layout(engine, regime, dtype):
             assert_product(run(engine, program, x=stored(x, flags[0]), y=stored(y, flags[1]))["out"], x, y)
 
 
+@pytest.mark.parametrize("flags", FLAGS)
+@pytest.mark.parametrize("outlier", [2**31 - 1, -(2**31), 2**31, -(2**31) - 1, 2**63 - 1, -(2**63)])
+def test_int64_is_exact_on_either_side_of_32_bits(engine, flags, outlier):
+    rng = np.random.default_rng(abs(outlier))
+    for m, n, k in [(16, 16, 3), (37, 21, 50), (45, 83, 600)]:
+        for spoiled, place in itertools.product(range(2), (0, -1, rng.integers(min(m, n) * k))):
+            x, y = operands = [rng.integers(-(2**31), 2**31, shape) for shape in ((m, k), (k, n))]
+            operands[spoiled].flat[place] = outlier
+            assert_product(run(engine, product(*flags), x=stored(x, flags[0]), y=stored(y, flags[1]))["out"], x, y)
+
+
 @pytest.mark.parametrize(
     "dtypes",
     [("float32", "bfloat16"), ("float16", "float32"), ("bfloat16", "float16"), ("bfloat16", "bfloat16")],

@@ -20,6 +20,7 @@ from anyshape_kernels.cpu.gemm_blocks import (
     serve,
     submit,
 )
+from anyshape_kernels.cpu.gemm_int64 import serve_int64
 from anyshape_kernels.cpu.gemm_pairs import REFUSED, serve_pairs
 from anyshape_kernels.cpu.jit import inlined, inner, kernel_source
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES
@@ -69,7 +70,7 @@ MULTIPLIED_FOR_A_BYTE_MOVED = 16
 
 def blocks_source(dtype: DType) -> str:
     """The kernel whose address a Matrix of this dtype carries."""
-    return kernel_source(serve, dtype)
+    return kernel_source(serve_int64) if dtype == "int64" else kernel_source(serve, dtype)
 
 
 def pairs_source(left: DType, right: DType) -> str | None:

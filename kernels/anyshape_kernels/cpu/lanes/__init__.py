@@ -14,6 +14,7 @@ from anyshape_kernels.cpu.lanes import (
     logarithm,
     memory,
     periodic,
+    roots,
     vector,
 )
 from anyshape_kernels.cpu.lanes.binding import Lanes as Lanes
@@ -87,6 +88,7 @@ ne = expose(arithmetic.ne)
 lt = expose(arithmetic.lt)
 le = expose(arithmetic.le)
 
+rsqrt = expose(roots.rsqrt)
 exp = expose(exponential.exp)
 expm1 = expose(exponential.expm1)
 tanh = expose(exponential.tanh)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from llvmlite import ir
 
 from anyshape_kernels.cpu.lanes.features import AVX512, BFLOAT16, F16C
-from anyshape_kernels.cpu.lanes.floats import by_512_bits, is_over_51_bits, small_to_float64
+from anyshape_kernels.cpu.lanes.floats import by_registers, is_over_51_bits, small_to_float64
 from anyshape_kernels.cpu.lanes.vector import (
     ELEMENTS,
     BFloat16Type,
@@ -82,7 +82,7 @@ def _to_bfloat16(x: Vec) -> Vec:
         return Vec(builder().bitcast(rounded, llvm_type("bfloat16", 16)), "bfloat16")
 
     # The instruction reads subnormals as zeros.
-    return unless(by_512_bits(is_subnormal, x), lambda: _round_to_bfloat16(x), lambda: by_512_bits(instruction, x))
+    return unless(by_registers(is_subnormal, x), lambda: _round_to_bfloat16(x), lambda: by_registers(instruction, x))
 
 
 def _round_to_bfloat16(x: Vec) -> Vec:

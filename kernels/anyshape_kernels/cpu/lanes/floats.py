@@ -8,7 +8,7 @@ from fractions import Fraction
 
 from llvmlite import ir
 
-from anyshape_kernels.cpu.lanes.features import AVX512
+from anyshape_kernels.cpu.lanes.features import AVX512, REGISTER_BYTES
 from anyshape_kernels.cpu.lanes.vector import Vec, call, constant, fma, numbers, select
 
 # By width: the stored bits of the mantissa, and the exponent's bias.
@@ -98,7 +98,7 @@ def decompose(x: Vec) -> tuple[Vec, Vec]:
 def look_up(table: Sequence[float], index: Vec) -> Vec:
     """One of 16 float32 numbers for each lane, by the low bits of its int32 `index`. Needs AVX-512."""
     entries = numbers(table, "float32").value
-    return by_512_bits(
+    return by_registers(
         lambda part: Vec(call("llvm.x86.avx512.permvar.sf.512", entries.type, entries, part.value), "float32"), index
     )
 
@@ -110,15 +110,15 @@ def _avx512(instruction: str, *operands: Vec, mode: int | None = None) -> Vec:
         name = f"llvm.x86.avx512.mask.{instruction}.{'ps' if x.bits == 32 else 'pd'}.512"
         return Vec(call(name, x.value.type, *arguments, x.value, every_lane, usual_rounding), x.dtype)
 
-    return by_512_bits(apply, *operands)
+    return by_registers(apply, *operands)
 
 
-def by_512_bits(instruction: Callable[..., Vec], *operands: Vec) -> Vec:
-    """Applies a 512-bit instruction to any number of lanes."""
-    n, width = operands[0].n, 512 // operands[0].bits
+def by_registers(instruction: Callable[..., Vec], *operands: Vec) -> Vec:
+    """Applies an instruction on whole registers to any number of lanes."""
+    n, width = operands[0].n, 8 * REGISTER_BYTES // operands[0].bits
     if n > width:
         low, high = (
-            by_512_bits(instruction, *(v.shuffle(range(start, start + n // 2)) for v in operands))
+            by_registers(instruction, *(v.shuffle(range(start, start + n // 2)) for v in operands))
             for start in (0, n // 2)
         )
         return low.shuffle(range(n), high)

@@ -1,4 +1,4 @@
-"""Finds the casts back to a half that have nothing to round."""
+"""Finds the formulas that the CPU has a quicker function for."""
 
 from __future__ import annotations
 
@@ -10,10 +10,18 @@ SIGN_CHANGES = ("neg", "abs_")
 DIGIT_KEEPING = (*SIGN_CHANGES, "copysign", "maximum", "minimum", "floor", "ceil", "rint", "trunc")
 
 
+def shortened(expr: Expr) -> Expr:
+    """An `apply` that stands for this one, and is at least as exact."""
+    if expr.detail == "div":
+        one, root = expr.args
+        # Beside the conversions of a half, the divider is the unit that has time to spare.
+        if one.kind == "constant" and one.detail == 1 and root.detail == "sqrt" and not half_behind(root.args[0]):
+            return Expr("apply", expr.dtype, root.args, "rsqrt")
+    return without_rounding(expr) if expr.detail == "cast" else expr
+
+
 def without_rounding(expr: Expr) -> Expr:
-    """An `apply` with the value of this one, that may be quicker."""
-    if expr.detail != "cast":
-        return expr
+    """A cast back to a half may have nothing to round."""
     (wide,) = expr.args
     half = half_behind(wide.args[0]) if wide.kind == "apply" and wide.detail in SIGN_CHANGES else None
     if half and half.dtype == expr.dtype:
