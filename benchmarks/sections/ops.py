@@ -199,6 +199,7 @@ def measure(bench: Bench) -> str:
         families(ratios),
         f"### Each op\n\n{grid(measured)}",
         f"### Contests below {FLOOR}x\n\n{details(losses) if losses else 'None.'}",
-        f"### Contests below {BANDWIDTH_TARGET:.0%} of the bandwidth\n\n{BOUNDS}\n\n{short_of_bandwidth(bench, results)}",
+        f"### Contests below {BANDWIDTH_TARGET:.0%} of the bandwidth\n\n{BOUNDS}",
+        short_of_bandwidth(bench, results),
     ]
     return "\n\n".join(parts)
