@@ -56,7 +56,7 @@ def usual_lanes(loop: Loop, axis: int) -> int:
     if is_pointwise:
         # Nothing waits here, and the end of a row wastes less of a narrower vector. A streamed store fills a line.
         narrowest = min(ITEMSIZE[store.buffer.dtype] for store in loop.stores)
-        return min(2 * REGISTER_BYTES // widest, max(lanes, CACHE_LINE // narrowest))
+        return min(min(4 * REGISTER_BYTES, 2 * CACHE_LINE) // widest, max(lanes, CACHE_LINE // narrowest))
     # Two narrow registers are too little work for a turn of a loop that only adds up.
     only_reduces = loop.axis == len(loop.shape) - 1 and all(
         store.access.strides[-1] == 0 and not store.index for store in loop.stores

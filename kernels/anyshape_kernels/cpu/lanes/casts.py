@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from llvmlite import ir
 
-from anyshape_kernels.cpu.lanes.features import AVX512, BFLOAT16, F16C
+from anyshape_kernels.cpu.lanes.features import AVX512, BFLOAT16, F16C, REGISTER_BYTES
 from anyshape_kernels.cpu.lanes.floats import by_registers, is_over_51_bits, small_to_float64
 from anyshape_kernels.cpu.lanes.vector import (
     ELEMENTS,
@@ -67,7 +67,15 @@ def _to_odd_float32(v: Vec) -> Vec:
 
 
 def _from_bfloat16(v: Vec) -> Vec:
-    return (v.as_uint().to("uint32") << 16).view("float32")
+    if REGISTER_BYTES != 32 or v.n < 32:
+        return (v.as_uint().to("uint32") << 16).view("float32")
+    # With the middle quarters of a register exchanged, one unpacking of zeros gives each half. That takes fewer steps,
+    # but longer, so it is for vectors of several registers. The fence keeps LLVM from undoing it.
+    quarters = v.view("float64")
+    exchanged = quarters.shuffle([start + k for start in range(0, quarters.n, 4) for k in (0, 2, 1, 3)]).fenced()
+    places = [start + 4 * k + lane for start in range(0, v.n, 16) for k in (0, 2, 1, 3) for lane in range(4)]
+    bits = exchanged.view("uint16")
+    return bits.shuffle([k for place in places for k in (v.n + place, place)], bits.like(0)).view("float32")
 
 
 def _to_bfloat16(x: Vec) -> Vec:
