@@ -39,3 +39,10 @@ def test_a_lone_nan_stays_one_in_every_lane(engine, bits):
     is_nan = np.eye(67, dtype=bool)
     x = np.where(is_nan, np.uint32(bits), np.float32(1.5).view(np.uint32)).view(np.float32)
     assert_same(result(engine, "cast", {"dtype": "bfloat16"}, x=x), np.where(is_nan, np.nan, 1.5))
+
+
+def test_a_chain_that_reads_each_value_twice(engine):
+    links = [node(f"v{k + 1}", "maximum", x=f"v{k}", y=f"v{k}") for k in range(50)]
+    ends = node("v0", "cast", {"dtype": "float32"}, x="x"), node("out", "cast", {"dtype": "bfloat16"}, x="v50")
+    x = np.linspace(-3, 3, 40).astype(bfloat16)
+    assert_same(run(engine, graph(ends[0], *links, ends[1]), x=x)["out"], x)

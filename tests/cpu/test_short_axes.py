@@ -162,6 +162,22 @@ def test_indices(engine, axis, width):
         result(engine, "take_along_axis", attrs, x=x, indices=everywhere)
 
 
+@pytest.mark.parametrize("width", [3, 5, 9, 17, 100, 255])
+def test_a_scatter_of_one_index_combines_each_element_once(engine, width):
+    rng = np.random.default_rng(width)
+    x = small(rng, many(rng), 3, width)
+    value, index = small(rng, len(x), 1, width), np.array([1])
+    added, multiplied = x.copy(), x.copy()
+    added[:, 1:2] += value
+    multiplied[:, 1:2] *= value
+    np.testing.assert_array_equal(result(engine, "index_add", {"axis": 1}, x=x, index=index, value=value), added)
+    pulled = result(engine, "index_select_grad", {"axis": 1}, x=x, index=index, out_grad=value)
+    np.testing.assert_array_equal(pulled, added - x)
+    attrs, indices = {"axis": 1, "reduce": "mul"}, np.ones((len(x), 1, 1), np.int64)
+    got = result(engine, "put_along_axis", attrs, x=x, indices=indices, values=value)
+    np.testing.assert_array_equal(got, multiplied)
+
+
 @pytest.mark.parametrize("width", [3, 17, 32])
 def test_a_result_large_enough_to_stream(engine, width):
     x = small(np.random.default_rng(7), STREAMED_BYTES // (4 * width) + 5, width)

@@ -15,7 +15,10 @@ pytest.importorskip("numba_cuda")
 
 CAPABILITIES = (8, 0), (9, 0)
 ON_NUMBERS = "add(x,x) sub(x,y) mul(x,y) neg(x) abs_(x) pow_(x,y) fma(x,y,y)"
-ON_FLOATS = "div(x,y) fmod(x,y) copysign(x,y) floor(x) ceil(x) rint(x) trunc(x) sqrt(x) exp(x) expm1(x) log(x) log1p(x)"
+ON_FLOATS = (
+    "div(x,y) fmod(x,y) copysign(x,y) floor(x) ceil(x) rint(x) trunc(x) sqrt(x) rsqrt(x) "
+    "exp(x) expm1(x) log(x) log1p(x)"
+)
 ON_BITS = "and_(x,y) or_(x,y) xor(x,y) not_(x)"
 ON_ALL = "maximum(x,y) minimum(x,y) eq(x,y) ne(x,y) lt(x,y) select(le(x,y),x,y)"
 

@@ -22,6 +22,7 @@ FUNCTIONS = {
     "erf": np.vectorize(math.erf, otypes=[float]),
     "pow_": lambda x, y: x ** (y if x.dtype.kind == "f" else np.maximum(y, 0)),
     "quot": lambda x, y: (x - np.fmod(x, y)) // y,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
     "shr": lambda x, y: x.astype(np.uint64) >> y.astype(np.uint64),
 }
 

@@ -36,7 +36,8 @@ class Int64Blocks(Blocks):
         of_b = select(repays, self.k, 0), self.n, lambda p, j: self.b.in_panel(p, j, self.size)
         high = high_bits(self.m, self.k, self.a.at, high_bits(*of_b, (~repays).to("int64")))
         with builder().if_else(high.eq(0).value) as arms:
-            for arm, self.is_narrow in zip(arms, (True, False)):
+            for arm, is_narrow in zip(arms, (True, False)):
+                self.is_narrow = is_narrow
                 with arm:
                     super().outer_products()
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from anyshape_kernels.compiler.body import varying
-from anyshape_kernels.compiler.exprs import accesses, roots, walk
-from anyshape_kernels.compiler.loops import Loop
+from anyshape_kernels.compiler.body import is_costly, varying
+from anyshape_kernels.compiler.exprs import accesses, reads, roots, walk, writes
+from anyshape_kernels.compiler.loops import Expr, Loop
 from anyshape_kernels.dims import Dim, minimum, product
 from anyshape_kernels.dtypes import ITEMSIZE
 
@@ -27,6 +27,15 @@ def widest_element(loop: Loop) -> int:
 def is_transposed(loop: Loop) -> bool:
     """Whether an operand lies down the columns, across the lanes."""
     return any(strides[-2] in (1, -1) and strides[-1] not in (0, 1, -1) for _, strides in accesses(loop))
+
+
+def is_slow(expr: Expr) -> bool:
+    return expr.kind == "scan" or is_costly(expr)
+
+
+def may_repeat_points(loop: Loop) -> bool:
+    """Whether doing some points twice, even on two threads, leaves the same result."""
+    return writes(loop).isdisjoint(reads(loop)) and not any(store.index or store.combine for store in loop.stores)
 
 
 def span(loop: Loop) -> Dim:

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import functools
 
-from anyshape_kernels.compiler.body import Stage, is_costly
+from anyshape_kernels.compiler.body import Stage
 from anyshape_kernels.compiler.loops import Access, Buffer
 from anyshape_kernels.cpu.lanes.features import AVX512
 from anyshape_kernels.cpu.lanes.memory import STREAMS
-from anyshape_kernels.cpu.loop_measures import IS_FAR, IS_LARGE
+from anyshape_kernels.cpu.loop_measures import IS_FAR, IS_LARGE, is_slow
 from anyshape_kernels.cpu.loop_source import TileWriter
 from anyshape_kernels.dtypes import ITEMSIZE
 
@@ -50,7 +50,7 @@ class ReadsAhead(TileWriter):
         if stride not in ((0,) if is_indexed else (-1, 1)):
             return
         # Heavier work waits for its arithmetic, which staggering would only add to.
-        is_heavy = any(expr.kind == "scan" or is_costly(expr) for expr in self.wide)
+        is_heavy = any(map(is_slow, self.wide))
         if stride != 1 or is_heavy or len(self.fresh_reads) > MOST_STAGGERED:
             self.read_nearby(buffer, access)
             return

@@ -167,7 +167,9 @@ class ShortRows(AlongRows):
 
 
 class Overlapping(ShortRows):
-    """For short rows with no totals, of at least one vector. The last vector is whole too, and repeats some points."""
+    """For short rows with no totals, of at least one vector. The last vector is whole too, so the loop must be one
+    that may repeat points.
+    """
 
     def last_pass(self, stage: Stage) -> None:
         self.line(f"column, count, end = 0, {self.lanes}, columns - {self.lanes}")

@@ -19,7 +19,7 @@ from anyshape_kernels.compiler.writer import Writer, block_dtype, converted
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES
 from anyshape_kernels.cpu.lanes.features import AVX512
 from anyshape_kernels.cpu.lanes.memory import CACHE_LINE
-from anyshape_kernels.cpu.loop_shortcuts import shortened
+from anyshape_kernels.cpu.loop_halves import without_rounding
 from anyshape_kernels.cpu.step import COLUMNS, OPERAND_WORDS, OPERANDS, ROWS, STATUS
 from anyshape_kernels.dtypes import ITEMSIZE, DType
 
@@ -165,7 +165,7 @@ class TileWriter(Writer):
     def compute(self, expr: Expr) -> None:
         lanes = self.width(expr)
         if expr.kind == "apply":
-            applied = shortened(expr)
+            applied = without_rounding(expr)
             text = formula(applied, [self.use(arg, lanes) for arg in applied.args])
         elif expr.kind == "reduce":
             text = converted(self.final_total(expr), total_dtype(expr), expr.dtype)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from anyshape_kernels.compiler.body import is_costly
 from anyshape_kernels.compiler.loops import Buffer, Loop
 from anyshape_kernels.compiler.strides import contiguous
 from anyshape_kernels.cpu.loop_chunks import CHUNK, ShortColumns
 from anyshape_kernels.cpu.loop_columns import DownColumns
-from anyshape_kernels.cpu.loop_measures import is_streamed, span
+from anyshape_kernels.cpu.loop_measures import is_slow, is_streamed, span
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.step import OWN_SCRATCH, Operand, Step
 from anyshape_kernels.dims import Dim, ceil_div, product
@@ -68,5 +67,5 @@ def cost_of_a_point(loop: Loop, writer: TileWriter) -> int:
         if expr.kind == "load" and expr.access:
             moved += ITEMSIZE[expr.dtype] * (1 if expr.access.strides[-1] in (0, 1) and not expr.args else 4)
         else:
-            moved += 12 if expr.kind == "scan" or is_costly(expr) else 1
+            moved += 12 if is_slow(expr) else 1
     return max(moved, 1) * (4 if any(store.index for store in loop.stores) else 1)

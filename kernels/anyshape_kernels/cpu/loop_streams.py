@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from anyshape_kernels.compiler.body import is_costly, stages
-from anyshape_kernels.compiler.exprs import Exprs, has_kind, reads, roots, walk, writes
+from anyshape_kernels.compiler.body import stages
+from anyshape_kernels.compiler.exprs import Exprs, has_kind, roots, walk
 from anyshape_kernels.compiler.loops import Access, Buffer, Loop
 from anyshape_kernels.cpu.lanes.memory import STREAMS
-from anyshape_kernels.cpu.loop_measures import FAR_BYTES, span
+from anyshape_kernels.cpu.loop_measures import FAR_BYTES, is_slow, may_repeat_points, span
 from anyshape_kernels.cpu.loop_rows import AlongRows
 from anyshape_kernels.dims import Dim, all_of, ceil_div, product
 
@@ -27,11 +27,10 @@ SHORTEST_ROW_IN_TURNS = 1 << 15
 
 
 def is_light_row_program(loop: Loop) -> bool:
-    """Whether it has totals along the rows, and little else. Such a row can be done twice, even by two threads."""
+    """Whether it has totals along the rows, and little else."""
     exprs = walk(roots(loop.stores))
-    is_light = len(exprs) <= MOST_VALUES and not any(expr.kind == "scan" or is_costly(expr) for expr in exprs)
-    repeats = writes(loop).isdisjoint(reads(loop)) and not any(store.index for store in loop.stores)
-    return loop.axis == len(loop.shape) - 1 and has_kind(loop, "reduce") and is_light and repeats
+    is_light = len(exprs) <= MOST_VALUES and not any(map(is_slow, exprs))
+    return loop.axis == len(loop.shape) - 1 and has_kind(loop, "reduce") and is_light and may_repeat_points(loop)
 
 
 def is_plain_total(loop: Loop) -> bool:

@@ -8,7 +8,7 @@ from anyshape_kernels.compiler.loops import Loop
 from anyshape_kernels.cpu.copies import mirroring
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES
 from anyshape_kernels.cpu.loop_chunks import CHUNK, ShortColumns, transposed_moves
-from anyshape_kernels.cpu.loop_measures import is_transposed, widest_element
+from anyshape_kernels.cpu.loop_measures import is_transposed, may_repeat_points, widest_element
 from anyshape_kernels.cpu.loop_rows import Overlapping, ShortRows
 from anyshape_kernels.cpu.loop_source import usual_lanes
 from anyshape_kernels.cpu.loop_step import TILE_POINTS, step
@@ -42,14 +42,14 @@ def step_for_a_short_axis(loop: Loop) -> Step | None:
         return step_in_chunks(with_lanes_across_matrices(loop))
     may_turn = has_many_rows(loop, longest_transposed_row(loop))
     tile = TILE_POINTS // columns, columns
-    may_overlap = loop.axis is None and not is_transposed(loop) and has_many_rows(loop, LONGEST_SHORT_ROW)
-    if may_overlap and (mirrored := mirroring(loop, tile)):
+    is_pointwise = loop.axis is None and not is_transposed(loop) and has_many_rows(loop, LONGEST_SHORT_ROW)
+    if is_pointwise and (mirrored := mirroring(loop, tile)):
         return mirrored
     if may_turn and (turned := with_lanes_across_rows(loop)):
         return step_in_chunks(turned)
-    if may_overlap:
+    if is_pointwise and may_repeat_points(loop):
         return step(loop, Overlapping(loop, last, lanes_within_a_row(loop, usual_lanes(loop, last))), tile)
-    if loop.axis == last and has_many_rows(loop, LONGEST_SHORT_ROW):
+    if is_pointwise or (loop.axis == last and has_many_rows(loop, LONGEST_SHORT_ROW)):
         loop = with_rows_side_by_side(loop) or loop
         return step(loop, ShortRows(loop, last, lanes_for_short_rows(loop)), tile)
     return None

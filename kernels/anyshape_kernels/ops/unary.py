@@ -117,7 +117,7 @@ def sqrt(x: Value) -> Value:
 @op(NUMBERS, converts=to_float)
 def rsqrt(x: Value) -> Value:
     """`1 / sqrt(x)`."""
-    return 1 / sqrt(x)
+    return p.apply("rsqrt", x)
 
 
 @op(NUMBERS, converts=to_float)

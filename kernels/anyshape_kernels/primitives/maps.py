@@ -56,6 +56,7 @@ DERIVATIVES: dict[str, tuple[Callable[..., Value] | None, ...]] = {
     "rint": (None,),
     "trunc": (None,),
     "sqrt": (lambda g, out, x: g / (out + out),),
+    "rsqrt": (lambda g, out, x: g * -0.5 * out * out * out,),
     "exp": (lambda g, out, x: g * out,),
     # Not out + 1, which cancels to nothing far below zero.
     "expm1": (lambda g, out, x: g * apply("exp", x),),

@@ -195,12 +195,13 @@ ELEMENTARY = (
     "tanh",
     "erf",
 )
-UNARY = (*ELEMENTARY, "neg", "abs_", "not_")
+UNARY = (*ELEMENTARY, "rsqrt", "neg", "abs_", "not_")
 
 SCALAR: dict[str, Emit] = {
     "add": lambda b, dtype, x, y: (b.fadd if dtype in FLOATS else b.add)(x, y),
     "sub": lambda b, dtype, x, y: (b.fsub if dtype in FLOATS else b.sub)(x, y),
     "div": lambda b, _, x, y: b.fdiv(x, y),
+    "rsqrt": lambda b, dtype, x: b.fdiv(x.type(1), libdevice("sqrt", b, dtype, x)),
     "shl": lambda b, _, x, y: b.shl(x, y),
     "shr": lambda b, _, x, y: b.lshr(x, y),
     "and_": lambda b, _, x, y: b.and_(x, y),

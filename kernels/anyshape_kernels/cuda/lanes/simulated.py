@@ -264,6 +264,7 @@ erf = _lanewise(lambda x: np.array([math.erf(value) for value in x.tolist()], x.
 add, sub, mul, div, neg, abs_ = map(_lanewise, (np.add, np.subtract, np.multiply, np.divide, np.negative, np.abs))
 maximum, minimum, fmod, copysign = map(_lanewise, (np.maximum, np.minimum, np.fmod, np.copysign))
 floor, ceil, rint, trunc, sqrt = map(_lanewise, (np.floor, np.ceil, np.rint, np.trunc, np.sqrt))
+rsqrt = _lanewise(lambda x: 1 / np.sqrt(x))
 exp, expm1, log, log1p, log2 = map(_lanewise, (np.exp, np.expm1, np.log, np.log1p, np.log2))
 sin, cos, tanh = map(_lanewise, (np.sin, np.cos, np.tanh))
 and_, or_, xor, not_ = map(_lanewise, (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert))
