@@ -121,7 +121,9 @@ def multiply(
     """
     size = c.itemsize
     # With few columns it is a that should stream by in place, so take the transposed product.
-    if n < min(m, FEW_ROWS + 1) and (
+    # A whole panel, which is what the tiles of a smaller product have, fills the usual register tile.
+    has_few_columns = n < min(m, FEW_ROWS + 1) and n * size < PANEL_BYTES
+    if has_few_columns and (
         suits_dots(n, k * size, a.column == a.itemsize) or (n == 1 and c.row == size and a.row == a.itemsize)
     ):
         c, a, b, m, n = flipped(c), flipped(b), flipped(a), n, m
