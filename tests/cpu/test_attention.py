@@ -42,6 +42,9 @@ SIZES = [
     Sizes(2, 9, 1, 5, 300, 7, 33),
     Sizes(1, 1, 1, 700, 600, 64, 128),
     Sizes(2, 1, 100, 3, 19, 5, 1),
+    # Blocks and strips that straddle the end of a block of keys, and heads too wide to pack.
+    Sizes(1, 1, 7, 540, 530, 9, 17),
+    Sizes(1, 1, 5, 530, 520, 600, 3),
 ]
 
 

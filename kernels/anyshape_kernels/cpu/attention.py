@@ -39,19 +39,24 @@ from anyshape_kernels.cpu.attention_rows import (
     gather_block,
     matrix_of,
     store_divided,
+    visible_keys,
     weigh,
 )
-from anyshape_kernels.cpu.gemm import FEW_ROWS, flipped, moved, multiply, rows_at
-from anyshape_kernels.cpu.jit import inner, kernel_source
+from anyshape_kernels.cpu.gemm import FEW_ROWS, MOST_SCRATCH, flipped, moved, multiply, multiply_packed, pack, rows_at
+from anyshape_kernels.cpu.gemm_blocks import PANEL_BYTES, STREAMED_ROWS, TILE_ROWS, Matrix
+from anyshape_kernels.cpu.jit import inlined, inner, kernel_source
 from anyshape_kernels.cpu.lanes import eq, exp, fma, load, load_splat, maximum, mul, resize, select, splat, store, sub
 from anyshape_kernels.cpu.step import COLUMNS, FIRST_ROW, OPERAND_WORDS, OPERANDS, ROWS, SCRATCH, Operand, Step
 from anyshape_kernels.dims import Dim, ceil_div, product
 from anyshape_kernels.dtypes import ITEMSIZE, DType
 
-# The scores of a block stay in the second-level cache. More rows repay packing the keys better, but under a causal
-# mask they also compute more scores only to hide them.
-BLOCK_ROWS = 96
+# More rows in a block repay packing its keys and values better, but make fewer tasks.
+FEWEST_ROWS, MOST_ROWS = 96, 192
 BLOCK_KEYS = 512
+# The most bytes in a key and its value with which a packed block of them fits the scratch.
+WIDEST_PACKED = MOST_SCRATCH // BLOCK_KEYS - PANEL_BYTES
+# Packed keys meet a strip of rows at a time. Its scores stay in the first-level cache, and stop at a causal mask.
+STRIP_ROWS = 2 * TILE_ROWS[0]
 
 # With few queries the heads alone may be too few tasks, so the keys are cut into parts that are merged afterwards.
 ENOUGH_TASKS = 16
@@ -94,8 +99,9 @@ def merge_source(dtype: DType) -> str:
 def attending(layer: Layer, tensors: dict[Any, Placed], parts: Dim = 1, in_parts: bool = False) -> Step:
     """In parts, the rows of the result keep their statistics."""
     dtype = tensors[Q].view.buffer.dtype
-    queries = dims.maximum(1, BLOCK_ROWS // layer.groups)
-    scratch = block_scratch(layer, BLOCK_ROWS, layer.key_size + layer.value_size + BLOCK_KEYS, ITEMSIZE[dtype])
+    rows = layer.batches * layer.heads * layer.groups * layer.queries // ENOUGH_TASKS
+    queries = dims.maximum(1, dims.minimum(MOST_ROWS, dims.maximum(FEWEST_ROWS, rows)) // layer.groups)
+    scratch = block_scratch(layer, MOST_ROWS, layer.key_size + layer.value_size + BLOCK_KEYS, ITEMSIZE[dtype])
     tasks = layer.batches, layer.heads, parts, ceil_div(layer.queries, queries)
     return attention_step(attend, layer, tensors, tasks, queries, in_parts, scratch, merge_source(dtype))
 
@@ -104,6 +110,31 @@ def attending(layer: Layer, tensors: dict[Any, Placed], parts: Dim = 1, in_parts
 def shrinking(old_top: Any, new_top: Any, dtype: str, lanes: int) -> Any:
     """What weights are multiplied by when their row's largest score rises, even from minus infinity."""
     return select(eq(old_top, new_top), splat(1, dtype, lanes), exp(sub(old_top, new_top)))
+
+
+@inner
+def times(c: Matrix, a: Matrix, b: Matrix, m: int, n: int, k: int, adds: bool, scratch: int, is_packed: bool) -> None:
+    if is_packed:
+        multiply_packed(c, a, b, m, n, k, adds)
+    else:
+        multiply(c, a, b, m, n, k, adds, scratch, np.int64(0))
+
+
+@inlined
+def absorb(frame: Any, scores: Any, values: int, started: bool, dtype: str, lanes: int) -> None:
+    """Turns a row's scores into weights, and brings its values and statistics so far to their scale."""
+    size, value_size = VECTOR_BYTES // lanes, frame[VALUE_SIZE]
+    (at, count, visible, mask), statistics = scores, values + value_size * size
+    old_top = load_splat(statistics, dtype, lanes) if started else splat(-math.inf, dtype, lanes)
+    top, total = weigh(at, count, visible, mask, frame[MASK_KIND], old_top, dtype, lanes)
+    if started:
+        factor = shrinking(old_top, top, dtype, lanes)
+        total = fma(load_splat(statistics + size, dtype, lanes), factor, total)
+        for j in range(0, value_size, lanes):
+            left = value_size - j
+            store(values + j * size, mul(load(values + j * size, dtype, lanes, left), factor), left)
+    store(statistics, resize(top, 1))
+    store(statistics + size, resize(total, 1))
 
 
 @inner
@@ -122,29 +153,25 @@ def attend(frame: Any, dtype: str, lanes: int) -> None:
     scratch = scores.address + rows * scores.row
     gather_block(block, frame, Q, batch, head, query, queries, key_size)
 
+    is_packed = rows > STREAMED_ROWS and (key_size + value_size) * size <= WIDEST_PACKED
+    height = STRIP_ROWS if is_packed else rows
     for key in range(first_key, last_key, BLOCK_KEYS):
         keys, started = min(BLOCK_KEYS, last_key - key), key > first_key
-        k, v = matrix_of(frame, K, batch, head, key, zero), matrix_of(frame, V, batch, head, key, zero)
-        multiply(scores, block, flipped(k), rows, keys, key_size, np.bool_(False), scratch, zero)
-        for row in range(rows):
-            position, group = query + row // groups, row % groups
-            mask = moved(matrix_of(frame, MASK, batch, head, position, group), zero, key)
-            visible = min(keys, position + 1 - key) if frame[CAUSAL] else keys
-            at = values.address + row * values.row
-            statistics = at + value_size * size
-            old_top = load_splat(statistics, dtype, lanes) if started else splat(-math.inf, dtype, lanes)
-            top, total = weigh(
-                scores.address + row * scores.row, keys, visible, mask, frame[MASK_KIND], old_top, dtype, lanes
-            )
-            if started:
-                factor = shrinking(old_top, top, dtype, lanes)
-                total = fma(load_splat(statistics + size, dtype, lanes), factor, total)
-                for j in range(0, value_size, lanes):
-                    count = value_size - j
-                    store(at + j * size, mul(load(at + j * size, dtype, lanes, count), factor), count)
-            store(statistics, resize(top, 1))
-            store(statistics + size, resize(total, 1))
-        multiply(values, scores, v, rows, value_size, keys, started, scratch, zero)
+        k, v = flipped(matrix_of(frame, K, batch, head, key, zero)), matrix_of(frame, V, batch, head, key, zero)
+        if is_packed:
+            k, rest = pack(k, key_size, keys, like, scratch)
+            v, _ = pack(v, keys, value_size, like, rest)
+        # Under a causal mask, the rows before this one see none of these keys.
+        for top in range(max(key - query, 0) * groups if frame[CAUSAL] else 0, rows, height):
+            strip = min(height, rows - top)
+            seen = visible_keys(frame, query + (top + strip - 1) // groups, key, keys)
+            times(scores, moved(block, top, zero), k, strip, seen, key_size, np.bool_(False), scratch, is_packed)
+            for row in range(top, top + strip):
+                position, group = query + row // groups, row % groups
+                mask = moved(matrix_of(frame, MASK, batch, head, position, group), zero, key)
+                own = scores.address + (row - top) * scores.row, seen, visible_keys(frame, position, key, keys), mask
+                absorb(frame, own, values.address + row * values.row, started, dtype, lanes)
+            times(moved(values, top, zero), scores, v, strip, value_size, seen, started, scratch, is_packed)
 
     for row in range(rows):
         at = values.address + row * values.row

@@ -47,6 +47,7 @@ from anyshape_kernels.cpu.attention_rows import (
     gather_block,
     matrix_of,
     store_divided,
+    visible_keys,
     weigh,
 )
 from anyshape_kernels.cpu.gemm import flipped, multiply, rows_at
@@ -152,7 +153,7 @@ def differentiate_block(frame: Any, batch: int, head: int, query: int, dtype: st
     hidden, ones = splat(-math.inf, dtype, lanes), splat(1, dtype, lanes)
     for row in range(rows):
         position, group = query + row // groups, row % groups
-        visible = min(keys, position + 1) if frame[CAUSAL] else keys
+        visible = visible_keys(frame, position, zero, keys)
         weight_at, slope_at = weights.address + row * weights.row, slopes.address + row * slopes.row
         mask = matrix_of(frame, MASK, batch, head, position, group)
         _, total = weigh(weight_at, keys, visible, mask, frame[MASK_KIND], hidden, dtype, lanes)

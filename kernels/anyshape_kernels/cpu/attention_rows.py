@@ -55,6 +55,8 @@ TENSOR_WORDS = 6
 LAYER = STRIDES + TENSORS * TENSOR_WORDS
 
 NO_MASK, BOOL_MASK, ADDITIVE_MASK = range(3)
+# Its exponential is 0 even in float64.
+VANISHES_BELOW = -750.0
 
 
 class Layer(NamedTuple):
@@ -152,6 +154,12 @@ def matrix_of(frame: Any, tensor: int, batch: int, head: int, position: int, gro
 
 
 @inner
+def visible_keys(frame: Any, position: int, key: int, keys: int) -> int:
+    """How many of the `keys` from `key` on are not hidden from a query by a causal mask."""
+    return min(keys, position + 1 - key) if frame[CAUSAL] else keys
+
+
+@inner
 def gather_block(
     block: Matrix, frame: Any, tensor: int, batch: int, head: int, query: int, queries: int, length: int
 ) -> None:
@@ -185,7 +193,8 @@ def weigh(
     """
     size = VECTOR_BYTES // lanes
     hidden, zeros = splat(-math.inf, dtype, lanes), splat(0, dtype, lanes)
-    for j in range(0, count, lanes):
+    unmasked = visible & -lanes if kind == NO_MASK else 0
+    for j in range(unmasked, count, lanes):
         x, at, left = load(scores + j * size, dtype, lanes), mask.address + j * mask.column, visible - j
         adjacent = mask.column == mask.itemsize
         if kind == BOOL_MASK:
@@ -193,14 +202,21 @@ def weigh(
             x = select(shown, x, hidden)
         elif kind == ADDITIVE_MASK:
             x = add(x, load(at, dtype, lanes, left) if adjacent else load_strided(at, mask.column, dtype, lanes, left))
-        x = keep(x, left, hidden)
-        store(scores + j * size, x)
+        store(scores + j * size, keep(x, left, hidden))
+    for j in range(0, count, lanes):
+        x = load(scores + j * size, dtype, lanes)
         # A NaN need not win here, since its own weight spoils the sum.
         top = select(lt(top, x), x, top)
     top = fold(top, "maximum")
     shift, total = select(eq(top, hidden), zeros, top), zeros
     for j in range(0, count, lanes):
-        weight = exp(sub(load(scores + j * size, dtype, lanes), shift))
+        x = sub(load(scores + j * size, dtype, lanes), shift)
+        if j < unmasked:
+            weight = exp(x)
+        else:
+            # `exp` is several times slower on what vanishes, and a mask may hide by any large number.
+            vanishes = lt(x, splat(VANISHES_BELOW, dtype, lanes))
+            weight = select(vanishes, zeros, exp(select(vanishes, zeros, x)))
         store(scores + j * size, weight)
         total = add(total, weight)
     return top, fold(total, "add")

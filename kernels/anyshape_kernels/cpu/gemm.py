@@ -100,6 +100,28 @@ def rows_at(address: int, length: int, like: Matrix) -> Matrix:
 
 
 @inner
+def panels_at(address: int, k: int, n: int, itemsize: int, blocks: int) -> tuple[Matrix, int]:
+    """A packed b in scratch, and the address after it."""
+    panel = min(PANEL_BYTES, (n * itemsize + REGISTER_BYTES - 1) & -REGISTER_BYTES)
+    end = address + k * ((n * itemsize + PANEL_BYTES - 1) & -PANEL_BYTES)
+    return Matrix(address, panel, k * itemsize, itemsize, blocks), end
+
+
+@inner
+def pack(b: Matrix, k: int, n: int, like: Matrix, scratch: int) -> tuple[Matrix, int]:
+    """A copy of b for `multiply_packed`, and the scratch that is left."""
+    packed, scratch = panels_at(scratch, k, n, like.itemsize, like.blocks)
+    copy(packed, b, k, n)
+    return packed, scratch
+
+
+@inner
+def multiply_packed(c: Matrix, a: Matrix, b: Matrix, m: int, n: int, k: int, accumulate: bool) -> None:
+    """As `multiply`, for the first rows and columns of a packed b, and an `a` of the result's dtype."""
+    submit(b.blocks, (OUTER_PRODUCTS, m, n, k, 1 if accumulate else 0, c, a, b))
+
+
+@inner
 def copy(target: Matrix, source: Matrix, m: int, n: int) -> None:
     """Widens on the way, and may write as far as the end of a register in each row."""
     submit(source.blocks, (COPY, m, n, 0, 0, target, source, source))
@@ -170,12 +192,10 @@ def multiply_block(request: Any, packs_a: bool, packs_b: bool, scratch: int, pai
     operation, m, n, k, adding, c, a, b = request
     size, steps = c.itemsize, (k + 1) // 2 if pairs else k
     if packs_b:
-        panel = min(PANEL_BYTES, (n * size + REGISTER_BYTES - 1) & -REGISTER_BYTES)
-        packed = Matrix(scratch, panel, steps * size, size, pairs or c.blocks)
+        packed, scratch = panels_at(scratch, steps, n, size, pairs or c.blocks)
         if submit(pairs or b.blocks, (COPY_RIGHT if pairs else COPY, k, n, 0, 0, packed, b, b)) == REFUSED:
             return 0
         b = packed
-        scratch += steps * ((n * size + PANEL_BYTES - 1) & -PANEL_BYTES)
     i = 0
     while i < m:
         rows, left = min(BLOCK_COLUMN_BYTES // size if packs_a else m, m - i), moved(a, i, 0)
