@@ -44,6 +44,8 @@ FEW_ROWS = 16
 IN_PLACE_ROWS = STREAMED_ROWS if AVX512 else TILE_ROWS[0]
 # However many the rows, b is not packed when it spans no more than this.
 SMALL_BYTES = 32 << 10
+# Nor for a few tiles of rows when it spans this, unless its rows are so far apart that they share one set of the cache.
+CACHED_BYTES, CACHE_SET_PERIOD = 512 << 10, 4096
 # A wide b that is read in place is swept this many rows at a time.
 SWEEP_DEPTH = PREFETCH_ROWS
 # The lesser depth keeps columns of b in the first-level cache when the rows take several passes over them.
@@ -152,13 +154,15 @@ def multiply(
 
     pairs = pairs if m > FEW_ROWS else 0
     dots = not pairs and suits_dots(m, k * size, b.row == b.itemsize)
-    small = k * abs(b.row) <= SMALL_BYTES
+    is_reread = IN_PLACE_ROWS < m <= STREAMED_ROWS
+    small = k * abs(b.row) <= (CACHED_BYTES if is_reread and b.row % CACHE_SET_PERIOD else SMALL_BYTES)
     readable = not pairs and b.column == b.itemsize
     packs_b = not (dots or (readable and (m <= IN_PLACE_ROWS or (small and b.itemsize == size))))
     packs_a = a.itemsize != size or (a.column != size and (dots or k > SHALLOW))
 
     in_eight_bytes = 2 if size == 4 else 1
-    width = _block_columns(size, packs_a) if packs_b else n
+    # With few rows packing is much of the work, and half a block stays nearer the core.
+    width = _block_columns(size, packs_a) >> (is_reread and not packs_a) if packs_b else n
     if dots:
         depth = (DOT_DEPTH_BYTES if m <= DOT_ROWS[0] else REREAD_DEPTH_BYTES) // 8 * in_eight_bytes
     else:
