@@ -9,10 +9,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from anyshape_kernels.compiler.body import stages
 from anyshape_kernels.compiler.exprs import Exprs, has_kind, roots, walk
 from anyshape_kernels.compiler.loops import Access, Buffer, Loop
+from anyshape_kernels.compiler.strides import sliced
 from anyshape_kernels.cpu.lanes.memory import STREAMS
 from anyshape_kernels.cpu.loop_measures import FAR_BYTES, is_slow, may_repeat_points, span
 from anyshape_kernels.cpu.loop_rows import AlongRows
@@ -50,9 +52,7 @@ def with_rows_side_by_side(loop: Loop) -> Loop | None:
     share, exprs = ceil_div(rows, STREAMS), Exprs()
 
     def part(start: Dim) -> Loop:
-        def moved(access: Access) -> Access:
-            return Access(access.offset + start * access.strides[-2], access.strides)
-
+        moved = partial(sliced, starts=(*[0] * len(outer), start, 0), steps=(1,) * len(loop.shape))
         return exprs.moved_loop(loop, (*outer, share, columns), loop.axis, moved)
 
     parts = [part(number * share) for number in range(STREAMS - 1)] + [part(rows - share)]
