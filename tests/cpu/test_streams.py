@@ -65,3 +65,13 @@ def test_short_rows_of_several_passes(engine, columns):
     got = result(engine, "layer_norm", {"normalized_shape": [columns]}, x=x, weight=weight, bias=bias)
     np.testing.assert_allclose(got, expected, atol=2e-5)
     np.testing.assert_array_equal(result(engine, "argmax", {"axis": 1}, x=x), x.argmax(1))
+
+
+@pytest.mark.parametrize("spare_columns", [0, 5])
+def test_passes_that_share_the_reading_of_the_next_row(engine, spare_columns):
+    whole = small(np.random.default_rng(2), FAR_BYTES // 12_000 + 1, 3001 + spare_columns)
+    x, rows = whole[:, :3001], node("rows", "slice", {"axes": [1], "starts": [0], "ends": [3001]}, x="x")
+    first = run(engine, graph(rows, node("out", "argmax", {"axis": 1}, x="rows")), x=whole)["out"]
+    np.testing.assert_array_equal(first, x.argmax(1))
+    normed = run(engine, graph(rows, node("out", "layer_norm", {"normalized_shape": [3001]}, x="rows")), x=whole)["out"]
+    np.testing.assert_allclose(normed, (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True), atol=1e-5)

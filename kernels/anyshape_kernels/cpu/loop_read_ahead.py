@@ -10,10 +10,12 @@ import functools
 
 from anyshape_kernels.compiler.body import Stage
 from anyshape_kernels.compiler.loops import Access, Buffer
+from anyshape_kernels.compiler.strides import same
 from anyshape_kernels.cpu.lanes.features import AVX512
-from anyshape_kernels.cpu.lanes.memory import STREAMS
-from anyshape_kernels.cpu.loop_measures import IS_FAR, IS_LARGE, is_slow
+from anyshape_kernels.cpu.lanes.memory import CACHE_LINE, STREAMS
+from anyshape_kernels.cpu.loop_measures import FAR_BYTES, IS_FAR, IS_LARGE, is_slow, span, widest_element
 from anyshape_kernels.cpu.loop_source import TileWriter
+from anyshape_kernels.dims import all_of, ceil_div
 from anyshape_kernels.dtypes import ITEMSIZE
 
 # Rows of more elements than this are a run of memory, as are those with no gaps. So many bytes are asked for ahead.
@@ -24,6 +26,8 @@ STAGGERED_BYTES = 64 << 10
 MOST_STAGGERED = 2
 # In bytes. The next of a longer row would push this one out of the second-level cache.
 LONGEST_READ_AHEAD = 1 << 17
+# The next of a shorter one is too near to arrive in time.
+SHORTEST_SHARED_ROW = 1 << 13
 
 
 class ReadsAhead(TileWriter):
@@ -34,10 +38,27 @@ class ReadsAhead(TileWriter):
         reads = [(expr.detail, expr.access, bool(expr.args)) for expr in values if expr.kind == "load" and expr.access]
         return [read for read in reads if read[1].strides[-2] != 0 or read[2]] or reads
 
+    @property
+    def only_reads(self) -> bool:
+        return not any(each.stores for each in self.passes)
+
+    @functools.cached_property
+    def passes_share_reading(self) -> bool:
+        """Whether rows come from memory, which would otherwise idle through a light pass that writes nothing."""
+        in_order = all(access.strides[-1] == 1 and not is_indexed for _, access, is_indexed in self.fresh_reads)
+        is_light = len(self.fresh_reads) <= MOST_STAGGERED and not any(map(is_slow, self.wide))
+        if not (in_order and is_light and len(self.passes) >= (2 if self.only_reads else 3)):
+            return False
+        row = self.loop.shape[-1] * widest_element(self.loop)
+        return bool(all_of(span(self.loop) >= FAR_BYTES, row >= SHORTEST_SHARED_ROW, row < LONGEST_READ_AHEAD))
+
     def point(self, stage: Stage) -> None:
         # Beside this many streams and nothing to write, asking for lines only takes the buffers that they need.
-        is_saturated = len(self.fresh_reads) >= STREAMS and not any(each.stores for each in self.passes)
-        if stage is self.passes[min(1, len(self.passes) - 1)] and not is_saturated:
+        is_saturated = len(self.fresh_reads) >= STREAMS and self.only_reads
+        if self.passes_share_reading:
+            for buffer, access, _ in self.fresh_reads:
+                self.read_share(buffer, access, self.passes.index(stage))
+        elif stage is self.passes[min(1, len(self.passes) - 1)] and not is_saturated:
             for buffer, access, is_indexed in self.fresh_reads:
                 self.read_ahead(buffer, access, is_indexed)
             for store in stage.stores:
@@ -59,6 +80,17 @@ class ReadsAhead(TileWriter):
                 self.line(f"prefetch(staggered({line}, {STAGGERED_BYTES}))")
         with self.block("else"):
             self.read_nearby(buffer, access)
+
+    def read_share(self, buffer: Buffer, access: Access, turn: int) -> None:
+        """Between them, the passes go once through the next row."""
+        number, itemsize, turns = self.number((buffer, access)), ITEMSIZE[buffer.dtype], len(self.passes)
+        # A shift in place of a division.
+        along = f"(({turn} * columns + column) * {ceil_div(itemsize << 12, turns)} >> 12)"
+        # Staggering runs on past a row's end, and gains nothing beside a stream of stores.
+        staggers = self.only_reads and same(access.strides[-2], self.loop.shape[-1])
+        for offset in range(0, ceil_div(self.lanes * itemsize, turns), CACHE_LINE):
+            line = f"at{number} + (row + 1) * down{number} + {along} + {offset}"
+            self.line(f"prefetch(staggered({line}, {STAGGERED_BYTES}))" if staggers else f"prefetch({line})")
 
     def read_nearby(self, buffer: Buffer, access: Access) -> None:
         stride, has_one_pass = access.strides[-1], len(self.passes) == 1

@@ -71,7 +71,7 @@ class TileWriter(Writer):
 
     def __init__(self, loop: Loop, axis: int, lanes: int | None = None):
         super().__init__(loop, axis, lanes or usual_lanes(loop, axis), keep_costly=True)
-        self.reduces = len(self.stages) > 1
+        self.loop, self.reduces = loop, len(self.stages) > 1
         self.passes = [stage for stage in self.stages if stage.has_pass]
         self.places: dict[Place, int] = {}
         self.helpers: list[str] = []
