@@ -7,6 +7,7 @@ row's end nor an index. Even along a plain run they keep too few lines on their 
 from __future__ import annotations
 
 import functools
+import math
 
 from anyshape_kernels.compiler.body import Stage
 from anyshape_kernels.compiler.loops import Access, Buffer
@@ -15,7 +16,7 @@ from anyshape_kernels.cpu.lanes.features import AVX512
 from anyshape_kernels.cpu.lanes.memory import CACHE_LINE, STREAMS
 from anyshape_kernels.cpu.loop_measures import FAR_BYTES, IS_FAR, IS_LARGE, is_slow, span, widest_element
 from anyshape_kernels.cpu.loop_source import TileWriter
-from anyshape_kernels.dims import all_of, ceil_div
+from anyshape_kernels.dims import all_of
 from anyshape_kernels.dtypes import ITEMSIZE
 
 # Rows of more elements than this are a run of memory, as are those with no gaps. So many bytes are asked for ahead.
@@ -85,10 +86,10 @@ class ReadsAhead(TileWriter):
         """Between them, the passes go once through the next row."""
         number, itemsize, turns = self.number((buffer, access)), ITEMSIZE[buffer.dtype], len(self.passes)
         # A shift in place of a division.
-        along = f"(({turn} * columns + column) * {ceil_div(itemsize << 12, turns)} >> 12)"
+        along = f"(({turn} * columns + column) * {math.ceil((itemsize << 12) / turns)} >> 12)"
         # Staggering runs on past a row's end, and gains nothing beside a stream of stores.
         staggers = self.only_reads and same(access.strides[-2], self.loop.shape[-1])
-        for offset in range(0, ceil_div(self.lanes * itemsize, turns), CACHE_LINE):
+        for offset in range(0, math.ceil(self.lanes * itemsize / turns), CACHE_LINE):
             line = f"at{number} + (row + 1) * down{number} + {along} + {offset}"
             self.line(f"prefetch(staggered({line}, {STAGGERED_BYTES}))" if staggers else f"prefetch({line})")
 
