@@ -115,6 +115,20 @@ def test_a_scan_of_short_rows_beside_an_operand_that_lies_along_it(engine):
     np.testing.assert_array_equal(run(engine, program, x=x, weight=weight)["out"], (x * weight).cumsum(0))
 
 
+@pytest.mark.parametrize("dtype", ["float64", "int64"])
+def test_scans_along_short_rows_of_wide_elements(engine, dtype):
+    rng = np.random.default_rng(10)
+    for width in (2, 7, 8, 9, 24):
+        x = small(rng, many(rng), width).astype(dtype)
+        np.testing.assert_array_equal(result(engine, "cumsum", {"axis": 1}, x=x), x.cumsum(1))
+        for op, attrs, given, seen in [
+            ("flip", {"axis": 1}, x, x[:, ::-1]),
+            ("expand", {"shape": list(x.shape)}, x[:, :1].copy(), x[:, [0] * width]),
+        ]:
+            program = graph(node("seen", op, attrs, x="x"), node("out", "cumsum", {"axis": 1}, x="seen"))
+            np.testing.assert_array_equal(run(engine, program, x=given)["out"], seen.cumsum(1))
+
+
 def test_outer_axes(engine):
     rng = np.random.default_rng(4)
     x, shift = small(rng, 131, 45, 3), small(rng, 131, 1, 3)

@@ -16,6 +16,7 @@ from anyshape_kernels.dtypes import ITEMSIZE
 BAND_ROWS = 16
 # In bytes. AMD's CPUs without AVX-512 copy shorter rows quicker in a loop.
 SHORTEST_LIBRARY_COPY = 512 if AVX512 else 16 << 10
+UNROLLED_POINTS = 8
 
 
 class AlongRows(ReadsAhead):
@@ -164,6 +165,26 @@ class ShortRows(AlongRows):
 
     def streams(self, store: Store) -> str:
         return TileWriter.streams(self, store)
+
+
+class OneByOne(ShortRows):
+    """For one lane. Anything more that it did for each point, even a prefetch, would be much of its work."""
+
+    def last_pass(self, stage: Stage) -> None:
+        self.line("column, count = 0, 1")
+        # Each point has an exit of its own. LLVM's unrolling would leave these short rows to its slow remainder.
+        with self.block("while True"):
+            for _ in range(UNROLLED_POINTS):
+                self.point(stage)
+                self.line("column += 1")
+                with self.block("if column == columns"):
+                    self.line("break")
+
+    def read_ahead(self, buffer: Buffer, access: Access, is_indexed: bool) -> None:
+        pass
+
+    def streams(self, store: Store) -> str:
+        return "0"
 
 
 class Overlapping(ShortRows):

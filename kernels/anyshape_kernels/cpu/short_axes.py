@@ -9,7 +9,7 @@ from anyshape_kernels.cpu.copies import mirroring
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES
 from anyshape_kernels.cpu.loop_chunks import CHUNK, ShortColumns, transposed_moves
 from anyshape_kernels.cpu.loop_measures import is_transposed, may_repeat_points, widest_element
-from anyshape_kernels.cpu.loop_rows import Overlapping, ShortRows
+from anyshape_kernels.cpu.loop_rows import OneByOne, Overlapping, ShortRows
 from anyshape_kernels.cpu.loop_source import usual_lanes
 from anyshape_kernels.cpu.loop_step import TILE_POINTS, step
 from anyshape_kernels.cpu.loop_streams import is_plain_total, with_rows_side_by_side
@@ -40,8 +40,10 @@ def step_for_a_short_axis(loop: Loop) -> Step | None:
         return step_in_chunks(loop)
     if has_many_small_matrices(loop):
         return step_in_chunks(with_lanes_across_matrices(loop))
-    may_turn = has_many_rows(loop, longest_transposed_row(loop))
     tile = TILE_POINTS // columns, columns
+    if is_plain_wide_scan(loop) and has_many_rows(loop, SHORT):
+        return step(loop, OneByOne(loop, last, 1), tile)
+    may_turn = has_many_rows(loop, longest_transposed_row(loop))
     is_pointwise = loop.axis is None and not is_transposed(loop) and has_many_rows(loop, LONGEST_SHORT_ROW)
     if is_pointwise and (mirrored := mirroring(loop, tile)):
         return mirrored
@@ -65,6 +67,12 @@ def has_many_short_columns(loop: Loop) -> bool:
     """As when an image's channels become planes."""
     *outer, rows, columns = loop.shape
     return bool(all_of(rows <= FEW_ROWS, columns >= SHORTEST_RUN, product(outer) * columns >= MANY_ROWS))
+
+
+def is_plain_wide_scan(loop: Loop) -> bool:
+    """Whether it only scans its rows, of elements so wide that a register holds too few to repay the shuffles."""
+    kinds = [expr.kind for expr in walk(roots(loop.stores))]
+    return loop.axis == len(loop.shape) - 1 and kinds == ["load", "scan"] and register_lanes(loop) <= FEWEST_LANES
 
 
 def longest_transposed_row(loop: Loop) -> int:
