@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from anyshape_kernels.cpu.loop_measures import STREAMED_BYTES
-from anyshape_kernels.cpu.short_axes import LONGEST_SHORT_ROW, MANY_COLUMNS, MANY_ROWS, SHORT
+from anyshape_kernels.cpu.short_axes import LONGEST_COSTLY_ROW, LONGEST_SHORT_ROW, MANY_COLUMNS, MANY_ROWS, SHORT
 from anyshape_kernels.dtypes import ALL, NUMPY
 from anyshape_kernels.errors import InvalidData
 from anyshape_kernels.runtime.engine import Engine
@@ -215,8 +215,8 @@ def test_sizes_choose_between_three_kernels(engine):
         program = graph(node("out", "softmax", x="x"))
         return {kernel["source"] for shape in shapes for kernel in kernels(engine, program, x=normal(*shape))}
 
-    usual = sources((2, 2), (MANY_ROWS - 1, 3), (MANY_ROWS, LONGEST_SHORT_ROW + 1), (300, 300))
-    short = sources((MANY_ROWS, SHORT + 1), (2 * MANY_ROWS, LONGEST_SHORT_ROW))
+    usual = sources((2, 2), (MANY_ROWS - 1, 3), (MANY_ROWS, LONGEST_COSTLY_ROW + 1), (300, 300))
+    short = sources((MANY_ROWS, SHORT + 1), (2 * MANY_ROWS, LONGEST_COSTLY_ROW))
     transposed = sources((MANY_ROWS, 2), (MANY_ROWS + 1, 3), (5 * MANY_ROWS, SHORT))
     assert len(usual) == len(short) == len(transposed) == 1
     assert len(usual | short | transposed) == 3

@@ -22,7 +22,7 @@ SHORT, MANY_ROWS, FEW_ROWS, MANY_COLUMNS = 24, 1 << 12, 12, 1 << 15
 SHORT_BYTES, SHORT_REDUCED_BYTES = 60, 96
 # Longer rows with a plain total are quicker side by side, unless their elements must be widened.
 SHORT_TOTAL = 8
-LONGEST_SHORT_ROW = 256
+LONGEST_SHORT_ROW, LONGEST_COSTLY_ROW = 256, 64
 # Fewer neighbouring rows than this would leave the lanes across them as empty as those along them.
 SHORTEST_RUN = 32
 FEWEST_LANES = 4
@@ -51,7 +51,7 @@ def step_for_a_short_axis(loop: Loop) -> Step | None:
         return step_in_chunks(turned)
     if is_pointwise and may_repeat_points(loop):
         return step(loop, Overlapping(loop, last, lanes_within_a_row(loop, usual_lanes(loop, last))), tile)
-    if is_pointwise or (loop.axis == last and has_many_rows(loop, LONGEST_SHORT_ROW)):
+    if is_pointwise or (loop.axis == last and has_many_rows(loop, longest_short_row(loop))):
         loop = with_rows_side_by_side(loop) or loop
         return step(loop, ShortRows(loop, last, lanes_for_short_rows(loop)), tile)
     return None
@@ -73,6 +73,11 @@ def is_plain_wide_scan(loop: Loop) -> bool:
     """Whether it only scans its rows, of elements so wide that a register holds too few to repay the shuffles."""
     kinds = [expr.kind for expr in walk(roots(loop.stores))]
     return loop.axis == len(loop.shape) - 1 and kinds == ["load", "scan"] and register_lanes(loop) <= FEWEST_LANES
+
+
+def longest_short_row(loop: Loop) -> int:
+    """With totals along it. A costly function waits less on the several registers of the usual vector."""
+    return LONGEST_COSTLY_ROW if any(map(is_costly, varying(loop, len(loop.shape) - 1))) else LONGEST_SHORT_ROW
 
 
 def longest_transposed_row(loop: Loop) -> int:
