@@ -1,5 +1,6 @@
 """The ten element types."""
 
+import math
 from typing import Literal, get_args
 
 import ml_dtypes
@@ -22,3 +23,18 @@ ITEMSIZE: dict[DType, int] = {name: dtype.itemsize for name, dtype in NUMPY.item
 def widened(dtype: DType) -> DType:
     """The type that arithmetic on `dtype` is done in."""
     return "float32" if dtype in HALVES else dtype
+
+
+def accumulated(dtype: DType) -> DType:
+    """The type that a long sum or product of `dtype` is carried in: float32 would stop growing."""
+    return "float64" if dtype == "float32" else dtype
+
+
+def identity(combine: str, dtype: str) -> bool | int | float:
+    """The total of no elements."""
+    if combine in ("add", "mul"):
+        return int(combine == "mul")
+    if dtype == "bool":
+        return combine == "minimum"
+    limits = (-math.inf, math.inf) if dtype in FLOATS else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return limits[combine == "minimum"]

@@ -3,9 +3,6 @@
 import ctypes
 import math
 import mmap
-import os
-import subprocess
-import sys
 from fractions import Fraction
 from pathlib import Path
 
@@ -16,6 +13,7 @@ import pytest
 from anyshape_kernels.cpu.lanes.features import AVX2
 from anyshape_kernels.dtypes import ALL, FLOATS, HALVES, INTEGERS, ITEMSIZE, NUMPY
 from tests.cpu.lanes_harness import assert_same, compiled, edges, pairs, patterns, pointwise
+from tests.cpu.other_cpus import assert_passes_on
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -253,18 +251,4 @@ def test_mixed_operands_do_not_compile():
 @pytest.mark.parametrize(("name", "features"), [("generic", ""), ("haswell", "+avx2,+fma,+f16c")])
 def test_on_older_cpus(name, features):
     """Each takes other routes through casts, partial vectors and the maths."""
-    files = [__file__, Path(__file__).with_name("test_math.py")]
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "--noconftest",
-        "-pno:cacheprovider",
-        "-k",
-        "not older_cpus",
-        *files,
-    ]
-    environment = {**os.environ, "NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert_passes_on(name, features, "-k", "not older_cpus", __file__, Path(__file__).with_name("test_math.py"))

@@ -4,9 +4,11 @@ import sys
 import numpy as np
 import pytest
 
+from anyshape_kernels.cpu.lanes.features import AVX2
 from anyshape_kernels.dtypes import NUMPY
 from anyshape_kernels.runtime.engine import Engine
 from tests.compiler.graphs import graph, kernels, node, normal, run
+from tests.cpu.other_cpus import assert_passes_on
 
 FLAGS = list(itertools.product((False, True), repeat=2))
 # (m, n, k), each on both sides of a tile's or a block's edge.
@@ -189,3 +191,9 @@ def test_no_size_or_layout_compiles_another_kernel(engine):
     for flags, (m, n, k) in itertools.product(FLAGS, (sizes[-1] for sizes in SIZES.values())):
         run(engine, product(*flags), x=stored(normal(m, k), flags[0]), y=stored(normal(k, n), flags[1]))
     assert loaded() == before
+
+
+@pytest.mark.skipif(not AVX2, reason="this CPU cannot stand in for it")
+def test_products_on_the_oldest_level_that_the_image_serves():
+    tests = f"{__file__}::test_every_regime_in_every_layout"
+    assert_passes_on("x86-64-v2", "+cx16,+popcnt,+sahf,+sse3,+sse4.1,+sse4.2,+ssse3", "-k", "small", tests)

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from anyshape_kernels.compiler.lower import data_inputs, gives_nothing, identity
-from anyshape_kernels.dtypes import FROM_NUMPY, NUMPY
+from anyshape_kernels.compiler.lower import data_inputs, gives_nothing
+from anyshape_kernels.dtypes import FROM_NUMPY, NUMPY, identity
 from anyshape_kernels.errors import InvalidData
 from anyshape_kernels.runtime.engine import described, flat_dims
 from anyshape_kernels.runtime.memory import Pool

@@ -6,7 +6,7 @@ from bisect import bisect_left, insort
 from collections.abc import Container, Sequence
 
 from anyshape_kernels.compiler.loops import Buffer
-from anyshape_kernels.dims import Dim, ceil_div, hint, maximum
+from anyshape_kernels.dims import Dim, hint, maximum, rounded_up
 from anyshape_kernels.dtypes import ITEMSIZE
 from anyshape_kernels.tensor import ALIGNMENT
 
@@ -40,5 +40,5 @@ def lay_out(uses: Sequence[Sequence[Buffer]], elsewhere: Container[Buffer]) -> t
                 insort(free, (hint(sizes[slots[buffer]]), slots[buffer]))
     offsets: list[Dim] = [0]
     for size in sizes:
-        offsets.append(offsets[-1] + ceil_div(size, ALIGNMENT) * ALIGNMENT)
+        offsets.append(offsets[-1] + rounded_up(size, ALIGNMENT))
     return {buffer: offsets[slot] for buffer, slot in slots.items()}, offsets[-1]

@@ -12,7 +12,7 @@ from anyshape_kernels.compiler.exprs import Exprs, accesses, roots, walk
 from anyshape_kernels.compiler.loops import Access, Expr, Loop, Store
 from anyshape_kernels.compiler.strides import picked, same
 from anyshape_kernels.dims import Dim, Sym
-from anyshape_kernels.dtypes import FLOATS, NUMPY, DType
+from anyshape_kernels.dtypes import FLOATS, NUMPY, DType, accumulated
 from anyshape_kernels.untyped import round_to
 
 # Worth a trip through memory rather than being computed again in a later pass.
@@ -157,8 +157,8 @@ def formula(expr: Expr, operands: Sequence[str]) -> str:
 
 
 def total_dtype(expr: Expr) -> DType:
-    """What a reduction or scan carries from block to block: float32 would stop growing on long rows."""
-    return "float64" if expr.dtype == "float32" and expr.detail in ("add", "mul") else expr.dtype
+    """What a reduction or scan carries from block to block."""
+    return accumulated(expr.dtype) if expr.detail in ("add", "mul") else expr.dtype
 
 
 class SizeAsFloat(NamedTuple):

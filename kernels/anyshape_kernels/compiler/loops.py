@@ -102,3 +102,10 @@ class Routine:
 
 
 Work = Loop | Routine
+
+NO_MASK, BOOL_MASK, ADDITIVE_MASK = range(3)
+
+
+def mask_kind(mask: View | None) -> int:
+    """As the kernels of attention are told it."""
+    return NO_MASK if mask is None else BOOL_MASK if mask.buffer.dtype == "bool" else ADDITIVE_MASK

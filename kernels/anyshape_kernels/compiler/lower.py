@@ -6,12 +6,9 @@ and views become index arithmetic. Empty values are settled here, once, for ever
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
 
 from anyshape_kernels.compiler.boxes import Box, around, dense_box
 from anyshape_kernels.compiler.exprs import Exprs, Move, Unmovable, half_behind, walk
@@ -27,7 +24,7 @@ from anyshape_kernels.compiler.strides import (
     sliced,
 )
 from anyshape_kernels.dims import Dim, eq, hint, product
-from anyshape_kernels.dtypes import FLOATS, DType
+from anyshape_kernels.dtypes import FLOATS, DType, identity
 from anyshape_kernels.ir import Node, Origin, Trace
 from anyshape_kernels.tensor import Shape
 
@@ -393,12 +390,3 @@ def before_widening(x: Lazy) -> Lazy:
 
 def has_check(expr: Expr) -> bool:
     return any(part.kind == "check" for part in walk([expr]))
-
-
-def identity(combine: Combine, dtype: DType) -> bool | int | float:
-    if combine in ("add", "mul"):
-        return int(combine == "mul")
-    if dtype == "bool":
-        return combine == "minimum"
-    limits = (-math.inf, math.inf) if dtype in FLOATS else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return limits[combine == "minimum"]

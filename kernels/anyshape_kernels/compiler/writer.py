@@ -9,6 +9,9 @@ from anyshape_kernels.compiler.body import Word, constant_word, stages, total_dt
 from anyshape_kernels.compiler.loops import Expr, Fault, Loop
 from anyshape_kernels.dtypes import DType
 
+# float32 lanes take this many additions before they are emptied into float64.
+ADDS_IN_A_BLOCK = 32
+
 
 class Writer:
     """The lanes lie along the loop's last axis, and its passes run along `axis`."""

@@ -99,8 +99,8 @@ def merge_source(dtype: DType) -> str:
 def attending(layer: Layer, tensors: dict[Any, Placed], parts: Dim = 1, in_parts: bool = False) -> Step:
     """In parts, the rows of the result keep their statistics."""
     dtype = tensors[Q].view.buffer.dtype
-    rows = layer.batches * layer.heads * layer.groups * layer.queries // ENOUGH_TASKS
-    queries = dims.maximum(1, dims.minimum(MOST_ROWS, dims.maximum(FEWEST_ROWS, rows)) // layer.groups)
+    is_tall = dims.minimum(1, layer.batches * layer.heads * layer.groups * layer.queries // (ENOUGH_TASKS * MOST_ROWS))
+    queries = dims.maximum(1, (FEWEST_ROWS + is_tall * (MOST_ROWS - FEWEST_ROWS)) // layer.groups)
     scratch = block_scratch(layer, MOST_ROWS, layer.key_size + layer.value_size + BLOCK_KEYS, ITEMSIZE[dtype])
     tasks = layer.batches, layer.heads, parts, ceil_div(layer.queries, queries)
     return attention_step(attend, layer, tensors, tasks, queries, in_parts, scratch, merge_source(dtype))
@@ -143,8 +143,8 @@ def attend(frame: Any, dtype: str, lanes: int) -> None:
     batch, head, query = frame[BATCH], frame[HEAD], frame[FIRST_ROW] * frame[BLOCK_QUERIES]
     queries = min(frame[BLOCK_QUERIES], frame[QUERIES] - query)
     rows, first_key = queries * groups, frame[KEYS] * frame[PART] // frame[PARTS]
-    last_key = min(frame[KEYS], query + queries) if frame[CAUSAL] else frame[KEYS] * (frame[PART] + 1) // frame[PARTS]
     zero = np.int64(0)
+    last_key = visible_keys(frame, query + queries - 1, zero, frame[KEYS] * (frame[PART] + 1) // frame[PARTS])
 
     like = matrix_of(frame, Q, batch, head, query, zero)
     block = rows_at(frame[SCRATCH], key_size, like)
@@ -153,7 +153,7 @@ def attend(frame: Any, dtype: str, lanes: int) -> None:
     scratch = scores.address + rows * scores.row
     gather_block(block, frame, Q, batch, head, query, queries, key_size)
 
-    is_packed = rows > STREAMED_ROWS and (key_size + value_size) * size <= WIDEST_PACKED
+    is_packed = frame[QUERIES] * groups > STREAMED_ROWS and (key_size + value_size) * size <= WIDEST_PACKED
     height = STRIP_ROWS if is_packed else rows
     for key in range(first_key, last_key, BLOCK_KEYS):
         keys, started = min(BLOCK_KEYS, last_key - key), key > first_key

@@ -17,7 +17,6 @@ from anyshape_kernels.cpu.attention_rows import (
     BATCH_TASKS,
     BATCHES,
     BLOCK_QUERIES,
-    CAUSAL,
     GROUPS,
     HEAD,
     HEAD_TASKS,
@@ -51,9 +50,9 @@ from anyshape_kernels.cpu.attention_rows import (
     weigh,
 )
 from anyshape_kernels.cpu.gemm import flipped, multiply, rows_at
-from anyshape_kernels.cpu.gemm_parts import sum_source, summing
 from anyshape_kernels.cpu.jit import inner
 from anyshape_kernels.cpu.lanes import add, first, fma, fold, load, mul, ramp, scatter, splat, store, sub
+from anyshape_kernels.cpu.partial_sums import sum_source, summing
 from anyshape_kernels.cpu.step import SCRATCH, STATUS, Step
 from anyshape_kernels.cpu.tape import stopped
 from anyshape_kernels.cpu.threading_primitives import words_at
@@ -131,8 +130,8 @@ def differentiate(frame: Any, dtype: str, lanes: int) -> None:
 def differentiate_block(frame: Any, batch: int, head: int, query: int, dtype: str, lanes: int) -> None:
     size, groups, key_size, value_size = VECTOR_BYTES // lanes, frame[GROUPS], frame[KEY_SIZE], frame[VALUE_SIZE]
     queries = min(frame[BLOCK_QUERIES], frame[QUERIES] - query)
-    rows, keys = queries * groups, min(frame[KEYS], query + queries) if frame[CAUSAL] else frame[KEYS]
     zero, assign, accumulate = np.int64(0), np.bool_(False), np.bool_(True)
+    rows, keys = queries * groups, visible_keys(frame, query + queries - 1, zero, frame[KEYS])
     k, v = matrix_of(frame, K, batch, head, zero, zero), matrix_of(frame, V, batch, head, zero, zero)
     k_grad, v_grad = (
         matrix_of(frame, K_GRAD, batch, head, zero, zero),

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anyshape_kernels.compiler.loops import View
+from anyshape_kernels.compiler.loops import ADDITIVE_MASK, BOOL_MASK, NO_MASK, View, mask_kind
 from anyshape_kernels.cpu.gemm import (
     MOST_SCRATCH,
     MULTIPLIED_FOR_A_BYTE_MOVED,
@@ -54,7 +54,6 @@ BATCH, HEAD, PART, STRIDES = OPERANDS + OPERAND_WORDS * np.arange(TENSORS, TENSO
 TENSOR_WORDS = 6
 LAYER = STRIDES + TENSORS * TENSOR_WORDS
 
-NO_MASK, BOOL_MASK, ADDITIVE_MASK = range(3)
 # Its exponential is 0 even in float64.
 VANISHES_BELOW = -750.0
 
@@ -74,8 +73,7 @@ class Layer(NamedTuple):
     def of(tensors: dict[Any, Placed], causal: bool) -> Layer:
         batches, queries, heads, groups, key_size = tensors[Q].view.shape
         _, keys, _, value_size = tensors[V].view.shape
-        mask = tensors.get(MASK)
-        kind = NO_MASK if mask is None else BOOL_MASK if mask.view.buffer.dtype == "bool" else ADDITIVE_MASK
+        kind = mask_kind(tensors[MASK].view if MASK in tensors else None)
         return Layer(batches, heads, groups, queries, keys, key_size, value_size, int(causal), kind)
 
     def cost(self, itemsize: int) -> Dim:

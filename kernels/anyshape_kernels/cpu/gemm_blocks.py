@@ -323,9 +323,12 @@ def submit(_context: Any, blocks: Any, request: Any) -> Any:
 
 
 def lane_sums(vectors: list[Vec]) -> list[Vec]:
-    """The total of each vector, in one lane. Folding them together takes far fewer shuffles than one at a time."""
+    """The total of each vector. Folding them together takes far fewer shuffles than one at a time.
+
+    They are scalars, since for SSE4 LLVM aborts on these sums as float64 vectors of one lane.
+    """
     count, lanes = len(vectors), vectors[0].n
     for run in (1 << level for level in range(lanes.bit_length() - 1)):
         pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]])
         vectors = [even + odd for even, odd in (exchanged(u, v, run) for u, v in pairs)]
-    return [vectors[i // lanes].shuffle([i % lanes]) for i in range(count)]
+    return [vectors[i // lanes][i % lanes] for i in range(count)]

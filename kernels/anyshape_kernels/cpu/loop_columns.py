@@ -5,10 +5,10 @@ from __future__ import annotations
 from anyshape_kernels.compiler.body import Stage, total_dtype
 from anyshape_kernels.compiler.exprs import roots
 from anyshape_kernels.compiler.loops import Access, Expr
-from anyshape_kernels.compiler.writer import block_dtype, converted
+from anyshape_kernels.compiler.writer import ADDS_IN_A_BLOCK, block_dtype, converted
 from anyshape_kernels.cpu.lanes.features import AVX512
 from anyshape_kernels.cpu.loop_measures import IS_FAR
-from anyshape_kernels.cpu.loop_source import ADDS_IN_A_BLOCK, Temporary, TileWriter
+from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.step import FIRST_ROW
 from anyshape_kernels.dtypes import ITEMSIZE
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from anyshape_kernels.compiler.body import Stage, total_dtype
 from anyshape_kernels.compiler.loops import Access, Buffer, Expr, Loop, Store
-from anyshape_kernels.compiler.writer import block_dtype, converted
+from anyshape_kernels.compiler.writer import ADDS_IN_A_BLOCK, block_dtype, converted
 from anyshape_kernels.cpu.lanes.features import AVX512
 from anyshape_kernels.cpu.loop_measures import IS_LARGE
 from anyshape_kernels.cpu.loop_read_ahead import ReadsAhead
-from anyshape_kernels.cpu.loop_source import ADDS_IN_A_BLOCK, Temporary, TileWriter
+from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.step import FIRST_COLUMN, FIRST_ROW
 from anyshape_kernels.dims import Dim
 from anyshape_kernels.dtypes import ITEMSIZE
@@ -182,9 +182,6 @@ class OneByOne(ShortRows):
 
     def read_ahead(self, buffer: Buffer, access: Access, is_indexed: bool) -> None:
         pass
-
-    def streams(self, store: Store) -> str:
-        return "0"
 
 
 class Overlapping(ShortRows):

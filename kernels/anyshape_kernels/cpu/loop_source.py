@@ -25,8 +25,6 @@ from anyshape_kernels.dtypes import ITEMSIZE, DType
 
 # How far ahead short rows are prefetched.
 POINTS_AHEAD = 1 << 10
-# float32 lanes take this many additions before they are emptied into float64.
-ADDS_IN_A_BLOCK = 32
 
 
 class Temporary(NamedTuple):

@@ -9,7 +9,7 @@ from anyshape_kernels.cpu.loop_columns import DownColumns
 from anyshape_kernels.cpu.loop_measures import is_slow, is_streamed, span
 from anyshape_kernels.cpu.loop_source import Temporary, TileWriter
 from anyshape_kernels.cpu.step import OWN_SCRATCH, Operand, Step
-from anyshape_kernels.dims import Dim, ceil_div, product
+from anyshape_kernels.dims import Dim, ceil_div, product, rounded_up
 from anyshape_kernels.dtypes import ITEMSIZE
 from anyshape_kernels.tensor import Shape
 
@@ -37,7 +37,7 @@ def step(
             size, strides = shared_layout(place, shape, parts, down)
             operands.append(Operand(shared.setdefault(place, Buffer(place.dtype, size)), 0, strides))
         else:
-            padded = CHUNK if isinstance(writer, ShortColumns) else ceil_div(tile[1], 64) * 64
+            padded = CHUNK if isinstance(writer, ShortColumns) else rounded_up(tile[1], 64)
             row_bytes = 0 if place.per == "part" else padded * ITEMSIZE[place.dtype]
             whole_strip = down and place.per == "point"
             operands.append(Operand(OWN_SCRATCH, scratch, (*outer_zeros, row_bytes if whole_strip else 0, 0)))

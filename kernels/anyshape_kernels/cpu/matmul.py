@@ -24,12 +24,12 @@ from anyshape_kernels.cpu.gemm import (
     scratch_bytes,
 )
 from anyshape_kernels.cpu.gemm_blocks import PANEL_BYTES, STREAMED_ROWS, TILE_ROWS, Matrix
-from anyshape_kernels.cpu.gemm_parts import sum_source, summing
 from anyshape_kernels.cpu.gemm_tiny import TINY, tiny_source, tiny_step
 from anyshape_kernels.cpu.jit import inner, kernel_source
 from anyshape_kernels.cpu.lanes import copy
+from anyshape_kernels.cpu.partial_sums import sum_source, summing
 from anyshape_kernels.cpu.step import COLUMNS, OPERAND_WORDS, OPERANDS, ROWS, SCRATCH, Operand, Step
-from anyshape_kernels.dims import Dim, all_of, ceil_div, maximum, minimum, product
+from anyshape_kernels.dims import Dim, all_of, ceil_div, maximum, minimum, product, rounded_up
 from anyshape_kernels.dtypes import ITEMSIZE
 from anyshape_kernels.runtime import machine
 
@@ -147,10 +147,6 @@ def tile_shape(matrices: Dim, m: Dim, n: Dim, itemsize: int, enough: int, turns_
     across = minimum(widest, maximum(maximum(1, if_shortest), panels * fewest_down // enough))
     down = maximum(fewest_down, minimum(m // SHORTEST_TILE, ceil_div(enough * narrowest, panels)))
     return ((m - 1) // (down * TILE_ROWS[0]) + 1) * TILE_ROWS[0], across * panel
-
-
-def rounded_up(size: Dim, multiple: int) -> Dim:
-    return ceil_div(size, multiple) * multiple
 
 
 @inner

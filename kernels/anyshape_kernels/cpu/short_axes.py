@@ -14,7 +14,7 @@ from anyshape_kernels.cpu.loop_source import usual_lanes
 from anyshape_kernels.cpu.loop_step import TILE_POINTS, step
 from anyshape_kernels.cpu.loop_streams import is_plain_total, with_rows_side_by_side
 from anyshape_kernels.cpu.step import Step
-from anyshape_kernels.dims import all_of, ceil_div, minimum, product
+from anyshape_kernels.dims import all_of, minimum, product, rounded_up
 
 # An axis this short beside one this long gets a kernel of its own, which smaller tensors would not repay.
 SHORT, MANY_ROWS, FEW_ROWS, MANY_COLUMNS = 24, 1 << 12, 12, 1 << 15
@@ -104,7 +104,7 @@ def lanes_for_short_rows(loop: Loop) -> int:
 def lanes_within_a_row(loop: Loop, most: int) -> int:
     """A vector takes several registers only if whole ones pass the row's end by a quarter of the row at most."""
     lanes, columns = most, loop.shape[-1]
-    while columns < lanes or (lanes > register_lanes(loop) and 4 * ceil_div(columns, lanes) * lanes > 5 * columns):
+    while columns < lanes or (lanes > register_lanes(loop) and 4 * rounded_up(columns, lanes) > 5 * columns):
         lanes //= 2
     return lanes
 

@@ -18,7 +18,7 @@ from anyshape_kernels.cpu.lanes import REGISTER_BYTES
 from anyshape_kernels.cpu.launcher import launcher
 from anyshape_kernels.cpu.step import OWN_SCRATCH, Step
 from anyshape_kernels.cpu.team import Team
-from anyshape_kernels.dims import Dim, ceil_div, maximum, minimum, product
+from anyshape_kernels.dims import Dim, ceil_div, maximum, minimum, product, rounded_up
 from anyshape_kernels.dtypes import ITEMSIZE
 from anyshape_kernels.runtime.cache import KernelCache
 from anyshape_kernels.runtime.memory import Pool
@@ -86,7 +86,7 @@ class CpuTarget:
         return [self._with_scratch(step) for step in steps]
 
     def _with_scratch(self, step: Step) -> TeamStep:
-        each = ceil_div(step.scratch, ALIGNMENT) * ALIGNMENT
+        each = rounded_up(step.scratch, ALIGNMENT)
         if each == 0:
             return TeamStep(step, OWN_SCRATCH, 0)
         tiles = product((*step.shape[:-2], *map(ceil_div, step.shape[-2:], tile_of(step))))

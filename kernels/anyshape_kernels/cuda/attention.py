@@ -3,18 +3,10 @@
 from collections.abc import Callable
 
 from anyshape_kernels.compiler.body import Word
-from anyshape_kernels.compiler.loops import Buffer, Routine, View
+from anyshape_kernels.compiler.loops import Buffer, Routine, View, mask_kind
 from anyshape_kernels.compiler.strides import contiguous, same
 from anyshape_kernels.cuda import tiles
-from anyshape_kernels.cuda.attention_rows import (
-    ADDED_MASK,
-    BOOL_MASK,
-    NO_MASK,
-    forward,
-    key_gradients,
-    mask_gradient,
-    query_gradient,
-)
+from anyshape_kernels.cuda.attention_rows import forward, key_gradients, mask_gradient, query_gradient
 from anyshape_kernels.cuda.attention_tiles import forward_by_tiles
 from anyshape_kernels.cuda.step import (
     BLOCK,
@@ -52,7 +44,7 @@ def mask_words(view: View | None) -> list[Word | Address]:
 def stepper(routine: Routine, mask: View | None, *more: View) -> Callable[..., Step]:
     q, k, v = routine.operands[:3]
     batches, queries, heads, groups, depth = q.shape
-    kind = NO_MASK if mask is None else BOOL_MASK if mask.buffer.dtype == "bool" else ADDED_MASK
+    kind = mask_kind(mask)
     sizes = batches, heads, groups, queries, k.shape[1], depth, v.shape[-1], int(routine.params["causal"]), kind
     common = [*sizes, *operand_words(q), *key_words(k), *key_words(v), *mask_words(mask)]
     common += [word for view in more for word in operand_words(view)]

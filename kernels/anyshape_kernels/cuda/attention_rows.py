@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from anyshape_kernels.compiler.body import bits
+from anyshape_kernels.compiler.loops import ADDITIVE_MASK, BOOL_MASK
 from anyshape_kernels.cuda.common import split, team_scan, team_size
 from anyshape_kernels.cuda.lanes import (
     Lanes,
@@ -46,7 +47,6 @@ from anyshape_kernels.dtypes import ITEMSIZE, DType
 # and its strides along batch, head, group, position and the last axis. For a mask the last two are query and key.
 OPERAND_BYTES = 48
 Q, K, V, MASK, OUT, STATISTICS, FIRST_GRAD, SECOND_GRAD = range(72, 72 + 8 * OPERAND_BYTES, OPERAND_BYTES)
-NO_MASK, BOOL_MASK, ADDED_MASK = range(3)
 # A thread waits for memory once for this many terms of a score.
 DOT_LANES = 16
 
@@ -130,7 +130,7 @@ def helpers(dtype: DType, stored: DType) -> Helpers:
         mask, _, step = row_of(frame + MASK, head, query)
         if kind == BOOL_MASK and not first(load(mask + key * step, 0, "bool", 1, 1)):
             return from_bits(lowest, dtype, 1)
-        added = load(mask + key * step, 0, dtype, 1, 1 if kind == ADDED_MASK else 0)
+        added = load(mask + key * step, 0, dtype, 1, 1 if kind == ADDITIVE_MASK else 0)
         return add(dot(frame + Q, frame + K, head, query, key, depth), added)
 
     @device

@@ -6,9 +6,8 @@ A thread's lanes are four queries. Its squares hold their scores for four keys, 
 import math
 
 from anyshape_kernels.compiler.body import bits
+from anyshape_kernels.compiler.loops import ADDITIVE_MASK, BOOL_MASK
 from anyshape_kernels.cuda.attention_rows import (
-    ADDED_MASK,
-    BOOL_MASK,
     MASK,
     OUT,
     K,
@@ -59,7 +58,7 @@ def forward_by_tiles(dtype: DType, stored: DType) -> Kernel:
             return hidden
         if kind == BOOL_MASK:
             scored = select(load(start + key * across, down, "bool", 4, queries - query), scored, hidden)
-        elif kind == ADDED_MASK:
+        elif kind == ADDITIVE_MASK:
             scored = add(scored, load(start + key * across, down, dtype, 4, queries - query))
         if causal and key > query:
             scored = select(le(ramp(key, 0, 4), ramp(query, 1, 4)), scored, hidden)

@@ -12,11 +12,11 @@ from __future__ import annotations
 
 import re
 
-from anyshape_kernels.compiler import lower
+from anyshape_kernels import dtypes
 from anyshape_kernels.compiler.body import Stage, bits
 from anyshape_kernels.compiler.exprs import roots, walk
 from anyshape_kernels.compiler.loops import Expr, Loop
-from anyshape_kernels.compiler.writer import block_dtype, converted
+from anyshape_kernels.compiler.writer import ADDS_IN_A_BLOCK, block_dtype, converted
 from anyshape_kernels.cuda.lane_layout import LaneLayout
 from anyshape_kernels.cuda.point_source import PointWriter
 from anyshape_kernels.cuda.step import BLOCK, MOST_THREADS, WARP
@@ -26,15 +26,13 @@ from anyshape_kernels.dtypes import ITEMSIZE, DType
 GEOMETRY = ("items", "rows", "columns", "groups", "length", "part_length")
 # The compiler is told that these fit in 16 bits, which halves the work on them.
 SMALL_GEOMETRY = ("size", "teams", "team_shift", "spread_shift", "woven", "parts", "phase", "rank")
-# Down columns, float32 lanes take this many additions before they are emptied into float64.
-ADDS_IN_A_BLOCK = 32
 # Down columns a thread has few loads under way, so it asks for those of this many turns ahead.
 TURNS_AHEAD = 3
 FROM_COMMON = {"checked", "lanes_within", "split", "split_bits", "team_scan"}
 
 
 def identity(expr: Expr, dtype: DType, lanes: int) -> str:
-    return f'from_bits({bits(lower.identity(expr.detail, dtype), dtype)}, "{dtype}", {lanes})'
+    return f'from_bits({bits(dtypes.identity(expr.detail, dtype), dtype)}, "{dtype}", {lanes})'
 
 
 def scans_in(exprs: list[Expr]) -> list[Expr]:

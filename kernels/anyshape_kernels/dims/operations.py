@@ -157,6 +157,10 @@ def ceil_div(a: Dim, b: Dim) -> Dim:
     return (a + b - 1) // b if known(b >= 0) else -(-a // b)
 
 
+def rounded_up(size: Dim, multiple: int) -> Dim:
+    return ceil_div(size, multiple) * multiple
+
+
 def hint(dim: Dim) -> int:
     """The value of `dim` at the sizes being planned for. No guard is recorded, so no result may depend on it."""
     if not isinstance(dim, Sym):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
+from anyshape_kernels import dtypes
 from anyshape_kernels.cpu.lanes.arithmetic import COMBINE
 from anyshape_kernels.cpu.lanes.binding import Word
 from anyshape_kernels.cpu.lanes.casts import cast
@@ -46,11 +46,9 @@ def ramp(start: Word, step: Word, n: int) -> Vec:
 
 
 def identity(combine: str, dtype: str, n: int) -> Vec:
-    element = ELEMENTS[dtype]
-    if element.kind == "half":
+    if ELEMENTS[dtype].kind == "half":
         return cast(identity(combine, "float32", n), dtype)
-    lowest, highest = (-math.inf, math.inf) if element.kind == "float" else element.limits
-    return constant({"add": 0, "mul": 1, "maximum": lowest, "minimum": highest}[combine], dtype, n)
+    return constant(dtypes.identity(combine, dtype), dtype, n)
 
 
 def first(v: Vec) -> Vec:

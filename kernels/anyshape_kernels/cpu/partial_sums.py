@@ -9,7 +9,7 @@ from anyshape_kernels.cpu.jit import inner, kernel_source
 from anyshape_kernels.cpu.lanes import REGISTER_BYTES, add, cast, load, splat, store
 from anyshape_kernels.cpu.step import COLUMNS, OPERAND_WORDS, OPERANDS, Operand, Step
 from anyshape_kernels.dims import Dim, product
-from anyshape_kernels.dtypes import ITEMSIZE, DType
+from anyshape_kernels.dtypes import ITEMSIZE, DType, accumulated
 
 TILE_COLUMNS = 1024
 LANES = REGISTER_BYTES // 4
@@ -19,7 +19,7 @@ PART_BYTES = PARTS + 1
 
 
 def sum_source(dtype: DType) -> str:
-    return kernel_source(add_parts, dtype, "float64" if dtype == "float32" else dtype, ITEMSIZE[dtype])
+    return kernel_source(add_parts, dtype, accumulated(dtype), ITEMSIZE[dtype])
 
 
 def summing(total: View, partials: Buffer, parts: Dim) -> Step:
