@@ -210,14 +210,17 @@ def test_threads_do_not_change_a_result(engine):
     alone.close()
 
 
-def test_sizes_choose_between_three_kernels(engine):
+@pytest.mark.parametrize(
+    ("op", "longest_transposed", "longest"), [("softmax", SHORT, LONGEST_COSTLY_ROW), ("cumsum", 12, LONGEST_SHORT_ROW)]
+)
+def test_sizes_choose_between_three_kernels(engine, op, longest_transposed, longest):
     def sources(*shapes):
-        program = graph(node("out", "softmax", x="x"))
+        program = graph(node("out", op, {"axis": -1}, x="x"))
         return {kernel["source"] for shape in shapes for kernel in kernels(engine, program, x=normal(*shape))}
 
-    usual = sources((2, 2), (MANY_ROWS - 1, 3), (MANY_ROWS, LONGEST_COSTLY_ROW + 1), (300, 300))
-    short = sources((MANY_ROWS, SHORT + 1), (2 * MANY_ROWS, LONGEST_COSTLY_ROW))
-    transposed = sources((MANY_ROWS, 2), (MANY_ROWS + 1, 3), (5 * MANY_ROWS, SHORT))
+    usual = sources((2, 2), (MANY_ROWS - 1, 3), (MANY_ROWS, longest + 1), (300, 300))
+    short = sources((MANY_ROWS, SHORT + 1), (2 * MANY_ROWS, longest))
+    transposed = sources((MANY_ROWS, 2), (MANY_ROWS + 1, 3), (5 * MANY_ROWS, longest_transposed))
     assert len(usual) == len(short) == len(transposed) == 1
     assert len(usual | short | transposed) == 3
 
